@@ -1,0 +1,20 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// untilSignal returns a context that ends at Ctrl-C, SIGTERM or a hang-up, so
+// that the command can clean up. A second signal ends the process at once.
+func untilSignal(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	signals := slices.DeleteFunc([]os.Signal{syscall.SIGHUP}, signal.Ignored) // nohup
+	ctx, stop := signal.NotifyContext(cmd.Context(), append(signals, os.Interrupt, syscall.SIGTERM)...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}

@@ -1,0 +1,136 @@
+// Package launch runs the user's command as if gpufeed were not there, and
+// knows the launchers that start jobs on clusters.
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"os/signal"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Job is a command to run with gpufeed's own stdin, stdout and stderr.
+type Job struct {
+	Args []string
+	// Env is added to gpufeed's environment; a later entry replaces an earlier one.
+	Env []string
+	// Stdout replaces gpufeed's own, for commands whose stdout carries a result.
+	Stdout *os.File
+}
+
+// Process is a started Job.
+type Process struct {
+	cmd     *exec.Cmd
+	signals chan os.Signal
+}
+
+// StartError is a command that could not be started.
+type StartError struct {
+	Command string
+	Err     error
+}
+
+func (e *StartError) Error() string {
+	if e.Code() == 127 {
+		return fmt.Sprintf("cannot run %q: not found; check the name and PATH", e.Command)
+	}
+	return fmt.Sprintf("cannot run %q: %v; for a script, name its interpreter first", e.Command, errors.Unwrap(e.Err))
+}
+
+// Code is the status that a shell gives for the same failure.
+func (e *StartError) Code() int {
+	if errors.Is(e.Err, exec.ErrNotFound) || errors.Is(e.Err, fs.ErrNotExist) {
+		return 127
+	}
+	return 126
+}
+
+// Start runs the job in gpufeed's process group, so that the terminal treats it
+// as the foreground job, and passes on the signals that gpufeed alone receives.
+// The job outlives a killed gpufeed.
+func Start(job Job) (*Process, error) {
+	cmd := exec.Command(job.Args[0], job.Args[1:]...)
+	if errors.Is(cmd.Err, exec.ErrDot) { // a shell would run it
+		cmd.Err = nil
+	}
+	cmd.Env = append(os.Environ(), job.Env...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	if job.Stdout != nil {
+		cmd.Stdout = job.Stdout
+	}
+	p := &Process{cmd: cmd, signals: make(chan os.Signal, 16)}
+	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU} {
+		// A signal ignored by nohup or a background shell must stay ignored in the job.
+		if !signal.Ignored(s) {
+			signal.Notify(p.signals, s)
+		}
+	}
+	if err := cmd.Start(); err != nil {
+		signal.Stop(p.signals)
+		return nil, &StartError{Command: job.Args[0], Err: err}
+	}
+	go p.forward()
+	return p, nil
+}
+
+// PID is the job's process ID.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Signal sends the job a signal.
+func (p *Process) Signal(s os.Signal) error { return p.cmd.Process.Signal(s) }
+
+// Wait returns how the job ended.
+func (p *Process) Wait() Exit {
+	_ = p.cmd.Wait() // the state below says all there is
+	signal.Stop(p.signals)
+	close(p.signals)
+	status, _ := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	if status.Signaled() {
+		return Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}
+	}
+	return Exit{Code: status.ExitStatus()}
+}
+
+func (p *Process) forward() {
+	for s := range p.signals {
+		// The terminal sends Ctrl-C and Ctrl-\ to the whole foreground group. A
+		// second copy would abort the job's own clean-up.
+		if (s == unix.SIGINT || s == unix.SIGQUIT) && p.inForeground() {
+			continue
+		}
+		_ = p.Signal(s) // fails only once the job has ended
+	}
+}
+
+func (p *Process) inForeground() bool {
+	tty, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer tty.Close()
+	foreground, err := unix.IoctlGetUint32(int(tty.Fd()), unix.TIOCGPGRP)
+	group, _ := unix.Getpgid(p.PID())
+	return err == nil && int(foreground) == group
+}
+
+// Exit is how a job ended. For a signal, Code is 128 plus its number.
+type Exit struct {
+	Code   int
+	Signal syscall.Signal
+}
+
+// Repeat ends this process the same way. Shells stop a script only when the
+// command died of the signal, so the usual ones are raised, not just reported.
+func (e Exit) Repeat() {
+	switch e.Signal {
+	case unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGKILL:
+		signal.Reset(e.Signal)
+		_ = unix.Tgkill(unix.Getpid(), unix.Gettid(), e.Signal)
+	}
+	os.Exit(e.Code)
+}

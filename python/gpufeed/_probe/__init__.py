@@ -1,0 +1,1 @@
+"""The probe that `gpufeed run` loads into a job."""
