@@ -1,0 +1,169 @@
+package format
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"runtime"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Kind names a file format.
+type Kind string
+
+// The formats that hold tensors.
+const (
+	Torch       Kind = "torch"
+	Safetensors Kind = "safetensors"
+)
+
+var (
+	// ErrUnknown means that a file is in neither format.
+	ErrUnknown = errors.New("not a torch.save zip or a safetensors file")
+	// ErrDamaged marks a file whose structure is broken.
+	ErrDamaged = errors.New("damaged")
+)
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
+}
+
+// maxIndex bounds a zip directory or a safetensors header.
+const maxIndex = 256 << 20
+
+// Section is a run of bytes that has its own CRC-32.
+type Section struct {
+	Name         string
+	Offset, Size int64
+	CRC          uint32
+	HasCRC       bool
+	crcAt        []int64 // where the file stores the CRC
+}
+
+// Layout is the structure of one file.
+type Layout struct {
+	Kind     Kind
+	Sections []Section
+	stampAt  int64 // zero if no room is reserved
+}
+
+// Detect tells the format from the first bytes.
+func Detect(r *io.SectionReader) (Kind, error) {
+	head, err := readAt(r, 0, min(9, r.Size()))
+	switch {
+	case err != nil:
+		return "", err
+	case bytes.HasPrefix(head, []byte(zipLocalMagic)):
+		return Torch, nil
+	case len(head) == 9 && head[8] == '{' && binary.LittleEndian.Uint64(head) <= maxIndex:
+		return Safetensors, nil
+	}
+	return "", ErrUnknown
+}
+
+// Parse reads a file's structure.
+func Parse(r *io.SectionReader) (Layout, error) {
+	kind, err := Detect(r)
+	if err != nil {
+		return Layout{}, err
+	}
+	if kind == Torch {
+		return parseZips(r)
+	}
+	return parseSafetensors(r)
+}
+
+// Image is a checkpoint that has been laid out but whose checksums and stamp are blank.
+type Image interface {
+	io.ReaderAt
+	io.WriterAt
+}
+
+// Seal fills in an image's checksums and stamp. Sealing twice gives the same bytes.
+func Seal(ctx context.Context, image Image, size int64, stamp Stamp) error {
+	r := io.NewSectionReader(image, 0, size)
+	layout, err := Parse(r)
+	if err != nil {
+		return err
+	}
+	if layout.stampAt == 0 {
+		return errors.New("the image has no room for a stamp")
+	}
+	sums, err := checksums(ctx, r, layout.Sections)
+	if err != nil {
+		return err
+	}
+	for i, section := range layout.Sections {
+		encoded := binary.LittleEndian.AppendUint32(nil, sums[i])
+		if layout.Kind == Safetensors {
+			encoded = fmt.Appendf(nil, "%08x", sums[i])
+		}
+		for _, at := range section.crcAt {
+			if _, err := image.WriteAt(encoded, at); err != nil {
+				return err
+			}
+		}
+	}
+	encoded, err := stamp.encode(size)
+	if err != nil {
+		return err
+	}
+	_, err = image.WriteAt(encoded, layout.stampAt)
+	return err
+}
+
+// Check reads every section that has a checksum and returns those that do not match it.
+func (l Layout) Check(ctx context.Context, r *io.SectionReader) (bad []Section, err error) {
+	var covered []Section
+	for _, section := range l.Sections {
+		if section.HasCRC {
+			covered = append(covered, section)
+		}
+	}
+	sums, err := checksums(ctx, r, covered)
+	if err != nil {
+		return nil, err
+	}
+	for i, section := range covered {
+		if sums[i] != section.CRC {
+			bad = append(bad, section)
+		}
+	}
+	return bad, nil
+}
+
+func checksums(ctx context.Context, r *io.SectionReader, sections []Section) ([]uint32, error) {
+	var largest int64
+	for _, section := range sections {
+		largest = max(largest, section.Size)
+	}
+	sums := make([]uint32, len(sections))
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for range min(runtime.GOMAXPROCS(0), 8, len(sections)) {
+		group.Go(func() error {
+			buffer := make([]byte, min(largest, 1<<20))
+			for i := next.Add(1) - 1; i < int64(len(sections)); i = next.Add(1) - 1 {
+				for at, end := sections[i].Offset, sections[i].Offset+sections[i].Size; at < end; {
+					if err := ctx.Err(); err != nil {
+						return err
+					}
+					piece := buffer[:min(int64(len(buffer)), end-at)]
+					if n, err := r.ReadAt(piece, at); n < len(piece) {
+						return fmt.Errorf("read %q: %w", sections[i].Name, err)
+					}
+					sums[i] = crc32.Update(sums[i], crc32.IEEETable, piece)
+					at += int64(len(piece))
+				}
+			}
+			return nil
+		})
+	}
+	return sums, group.Wait()
+}
