@@ -1,6 +1,9 @@
 package gds
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // Severity says how much a finding matters.
 type Severity string
@@ -32,4 +35,18 @@ func AddFindings(list []Finding, more ...Finding) []Finding {
 		}
 	}
 	return list
+}
+
+// Prose spells the finding out: what is so, what shows it and what to do.
+func (f Finding) Prose() string {
+	prose := f.Summary
+	if f.Evidence != "" {
+		prose += " (" + f.Evidence + ")"
+	}
+	return strings.TrimSpace(prose + ". " + f.Remedy)
+}
+
+// Has reports whether any finding has the severity.
+func Has(findings []Finding, severity Severity) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity == severity })
 }
