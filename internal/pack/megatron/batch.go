@@ -1,0 +1,246 @@
+package megatron
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gpufeed/gpufeed/internal/pack/rows"
+	"github.com/gpufeed/gpufeed/internal/pack/source"
+	"github.com/gpufeed/gpufeed/internal/text"
+)
+
+// errNeedsTokenizer is a mistake in the command, so it is never skipped.
+var errNeedsTokenizer = errors.New("holds text, which needs a tokenizer: pass --tokenizer path/to/tokenizer.json")
+
+// document is a row or a text file on its way to being tokens.
+type document struct {
+	rows.Position // of the document's end
+	file          *source.File
+	line          int64
+	raw           []byte
+	read          int64
+	// sequences is how many of the batch's sequences are this document's.
+	sequences int
+	err       error
+}
+
+// sequence is a text or its ids, which are little-endian int32s.
+type sequence struct {
+	data   []byte
+	isText bool
+}
+
+// batch is consecutive documents that go to one tokeniser at once.
+type batch struct {
+	job       *Job
+	documents []document
+	sequences []sequence
+	bytes     int64
+	err       error
+}
+
+// batchDocuments keeps a batch of very short documents from growing without bound.
+const batchDocuments = 4096
+
+func (j *Job) batches(start rows.Position) iter.Seq[*batch] {
+	return func(yield func(*batch) bool) {
+		b := &batch{job: j}
+		for doc, size := range j.documents(start) {
+			b.documents, b.bytes = append(b.documents, doc), b.bytes+size
+			// A bad row ends its batch, so that it stops the pack without more being read.
+			if b.bytes >= j.batchBytes() || len(b.documents) == batchDocuments || doc.err != nil && !j.Skip {
+				if !yield(b) {
+					return
+				}
+				b = &batch{job: j}
+			}
+		}
+		yield(b)
+	}
+}
+
+// documents yields each document with its size. A text file is read later, beside others.
+func (j *Job) documents(start rows.Position) iter.Seq2[document, int64] {
+	return func(yield func(document, int64) bool) {
+		if j.TextFiles {
+			for i := start.File; i < len(j.Tree.Files); i++ {
+				file := &j.Tree.Files[i]
+				if !yield(document{Position: rows.Position{File: i + 1}, file: file, read: file.Size}, min(file.Size, rows.MaxRow)) {
+					return
+				}
+			}
+			return
+		}
+		reader := rows.Reader{Tree: j.Tree, Only: j.Field}
+		for row := range reader.After(start) {
+			doc := document{Position: row.Position, line: row.Line, read: row.Read, err: row.Err}
+			if row.Err == nil {
+				doc.file, doc.raw = &j.Tree.Files[row.File], bytes.Clone(row.JSON)
+			}
+			if !yield(doc, int64(len(doc.raw))) {
+				return
+			}
+		}
+	}
+}
+
+// Weight allows for the text, its copy for the tokeniser and its ids.
+func (b *batch) Weight() int64 { return 4 * b.bytes }
+
+// Prepare leaves each document with its ids or its error.
+func (b *batch) Prepare(ctx context.Context) {
+	if b.job.TextFiles {
+		b.readFiles()
+	}
+	var parser rows.Parser
+	for i := range b.documents {
+		doc := &b.documents[i]
+		if doc.err != nil {
+			continue
+		}
+		before := len(b.sequences)
+		if err := b.parse(&parser, doc.raw); errors.Is(err, errNeedsTokenizer) {
+			b.err = fmt.Errorf("%s %w", doc.file.Path(), err)
+			return
+		} else if err != nil {
+			doc.err, b.sequences = b.job.Tree.Fault(doc.file, doc.line, err), b.sequences[:before]
+		}
+		doc.sequences = len(b.sequences) - before
+	}
+	if b.job.tokenizer == nil {
+		return
+	}
+	if err := b.job.tokenizer.encode(ctx, b.sequences); err != nil && ctx.Err() == nil {
+		b.err = fmt.Errorf("tokenising %s: %w", b.where(), err)
+	}
+}
+
+func (b *batch) where() string {
+	for _, doc := range b.documents {
+		if doc.err == nil {
+			return fmt.Sprintf("the %d documents from %s, line %d", len(b.documents), doc.file.Path(), max(1, doc.line))
+		}
+	}
+	return "a batch"
+}
+
+func (b *batch) readFiles() {
+	var readers errgroup.Group
+	readers.SetLimit(16)
+	for i := range b.documents {
+		doc := &b.documents[i]
+		readers.Go(func() error {
+			doc.raw, doc.err = readText(b.job.Tree, doc.file)
+			return nil
+		})
+	}
+	_ = readers.Wait() // each document has its own error
+}
+
+func readText(tree *source.Tree, file *source.File) ([]byte, error) {
+	if file.Size > rows.MaxRow {
+		return nil, tree.Fault(file, 0, rows.ErrTooLarge)
+	}
+	reader, err := tree.Open(file)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	content := make([]byte, file.Size)
+	if err := reader.Fill(content); err != nil {
+		return nil, err
+	}
+	if !utf8.Valid(content) {
+		return nil, tree.Fault(file, 0, rows.ErrNotUTF8)
+	}
+	return bytes.TrimPrefix(content, []byte("\ufeff")), nil
+}
+
+func (b *batch) parse(parser *rows.Parser, raw []byte) error {
+	if b.job.TextFiles {
+		return b.addText(raw)
+	}
+	var value jsontext.Value
+	err := parser.Fields(raw, func(name string, v jsontext.Value) {
+		if name == b.job.Field {
+			value = v
+		}
+	})
+	switch {
+	case err != nil:
+		return err
+	case value == nil:
+		if names := parser.Names(raw); len(names) > 0 {
+			return fmt.Errorf("no field %q; it has %s (choose with --field)", b.job.Field, text.List("and", names[:min(len(names), 12)]...))
+		}
+		return fmt.Errorf("no field %q; it is an empty object", b.job.Field)
+	case value[0] != '[' || isIDs(value):
+		return b.addSequence(value)
+	}
+	// A list of texts, or of lists of ids, is one document of several sequences.
+	d := parser.Start(value)
+	for _, err = d.ReadToken(); err == nil && d.PeekKind() != ']'; {
+		if value, err = d.ReadValue(); err == nil {
+			err = b.addSequence(value)
+		}
+	}
+	return err
+}
+
+func isIDs(list jsontext.Value) bool {
+	first := bytes.TrimSpace(list[1:])[0]
+	return first != '"' && first != '['
+}
+
+func (b *batch) addSequence(value jsontext.Value) error {
+	switch {
+	case value[0] == '"':
+		content, err := rows.AppendText(make([]byte, 0, len(value)), value)
+		if err != nil {
+			return err
+		}
+		return b.addText(content)
+	case value[0] == '[' && isIDs(value):
+		return b.addIDs(value)
+	}
+	return fmt.Errorf("the field %q is %.40s, where text or a list of token ids is needed", b.job.Field, []byte(value))
+}
+
+func (b *batch) addText(content []byte) error {
+	if b.job.TokenizerPath == "" && !b.job.planning {
+		return errNeedsTokenizer
+	}
+	b.sequences = append(b.sequences, sequence{data: content, isText: true})
+	return nil
+}
+
+func (b *batch) addIDs(list jsontext.Value) error {
+	items := bytes.TrimSpace(list[1 : len(list)-1])
+	if len(items) == 0 {
+		return nil
+	}
+	ids := make([]byte, 0, 4*(bytes.Count(items, []byte(","))+1))
+	for item := range bytes.SplitSeq(items, []byte(",")) {
+		item = bytes.TrimSpace(item)
+		id, err := strconv.Atoi(string(item))
+		if err != nil || id < 0 || id > math.MaxInt32 {
+			return fmt.Errorf("%.40s is not a token id", item)
+		}
+		if vocab := b.job.VocabSize; vocab > 0 && int64(id) >= vocab {
+			return fmt.Errorf("the token id %d is outside the vocabulary of %d", id, vocab)
+		}
+		ids = binary.LittleEndian.AppendUint32(ids, uint32(id))
+	}
+	b.sequences = append(b.sequences, sequence{data: ids})
+	return nil
+}

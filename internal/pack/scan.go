@@ -1,0 +1,161 @@
+package pack
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/gpufeed/gpufeed/internal/pack/manifest"
+	"github.com/gpufeed/gpufeed/internal/pack/rows"
+	"github.com/gpufeed/gpufeed/internal/pack/source"
+)
+
+// The kinds of source.
+const (
+	FromTree    = "tree"
+	FromList    = "list"
+	FromJSONL   = rows.JSONL
+	FromParquet = rows.Parquet
+)
+
+// IsRows reports whether a kind of source holds rows rather than files.
+func IsRows(from string) bool { return from == FromJSONL || from == FromParquet }
+
+// scan finds the source's files and settles what kind of source it is.
+func (p *packer) scan(ctx context.Context) (err error) {
+	found := newMeter(p.Progress, "Scanning", "file", 0, 0)
+	opts := source.Options{Filter: p.Filter, Skip: p.Skip, Output: p.Dir, Workers: p.Workers, Found: func(n int64) { found.add(n, 0) }}
+	if p.Source == "-" {
+		if p.From != "" && p.From != FromList {
+			return fmt.Errorf("only a list of files can come from standard input; save the rows to a file, so that the pack can resume")
+		}
+		p.From = FromList
+		p.tree, err = source.ReadList(ctx, source.List{Name: "standard input", Reader: p.Stdin, Root: p.Root}, opts)
+	} else if info, statErr := os.Stat(p.Source); statErr != nil {
+		return statErr
+	} else if info.IsDir() {
+		err = p.scanFolder(ctx, opts)
+	} else {
+		err = p.scanFile(ctx, opts)
+	}
+	switch {
+	case err != nil:
+		return err
+	case p.Root != "" && p.From != FromList:
+		return fmt.Errorf("--root is for a list of files, and %s is not one", p.Source)
+	case len(p.tree.Files) > 0:
+		return nil
+	case len(p.Filter.Include)+len(p.Filter.Exclude) > 0:
+		return fmt.Errorf("no file in %s passes --include and --exclude; patterns match letter case, and need quotes in a shell", p.Source)
+	}
+	return fmt.Errorf("%s holds no readable files to pack", p.Source)
+}
+
+func (p *packer) scanFile(ctx context.Context, opts source.Options) (err error) {
+	if p.From == "" {
+		p.From = kindOfFile(p.Source)
+	}
+	switch p.From {
+	case FromJSONL, FromParquet:
+		p.tree, err = source.Single(p.Source)
+		return err
+	case FromList:
+		file, err := os.Open(p.Source)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		p.tree, err = source.ReadList(ctx, source.List{Name: p.Source, Reader: file, Root: p.Root}, opts)
+		return err
+	case FromTree:
+		return fmt.Errorf("%s is a file, and --from tree takes a folder", p.Source)
+	}
+	return fmt.Errorf("cannot tell from its name what %s holds; pass --from list, jsonl or parquet, or pack its folder", p.Source)
+}
+
+func kindOfFile(path string) string {
+	switch strings.ToLower(filepath.Ext(path)) {
+	case ".txt", ".lst", ".list":
+		return FromList
+	case ".json":
+		return FromJSONL
+	}
+	return rows.Kind(path)
+}
+
+func (p *packer) scanFolder(ctx context.Context, opts source.Options) (err error) {
+	if p.From == FromList {
+		return fmt.Errorf("%s is a folder, and --from list takes a file of paths", p.Source)
+	}
+	if inside(p.Source, p.Dir) {
+		return fmt.Errorf("the pack needs a folder of its own, not %s, which holds the source", p.Dir)
+	}
+	if p.tree, err = source.Walk(ctx, p.Source, opts); err != nil {
+		return err
+	}
+	chosen := p.From != ""
+	if !chosen {
+		p.From = kindOfFolder(p.tree, p.Layout.Format)
+	}
+	if IsRows(p.From) {
+		p.tree.Keep(func(name string) bool {
+			if !chosen {
+				return rows.Kind(name) != ""
+			}
+			return kindOfFile(name) == p.From
+		}, "not a file of rows")
+	}
+	return nil
+}
+
+// kindOfFolder takes a folder for a corpus of rows when most of its bytes are
+// in files of rows. Shards can hold such files as they are, so for those most
+// of the files must be too: a few thumbnails beside a metadata.jsonl are a tree.
+func kindOfFolder(tree *source.Tree, format string) string {
+	bytes := map[string]int64{}
+	var rowFiles, otherFiles int
+	for i := range tree.Files {
+		file := &tree.Files[i]
+		kind := rows.Kind(file.Name)
+		switch bytes[kind] += file.Size; {
+		case kind != "":
+			rowFiles++
+		case !isPaperwork(file):
+			otherFiles++
+		}
+	}
+	switch {
+	case rowFiles == 0, otherFiles > 0 && bytes[FromJSONL]+bytes[FromParquet] <= bytes[""],
+		otherFiles >= rowFiles && format != manifest.Megatron:
+		return FromTree
+	case bytes[FromParquet] > bytes[FromJSONL]:
+		return FromParquet
+	}
+	return FromJSONL
+}
+
+// isPaperwork recognises what comes with a downloaded data set besides the data.
+func isPaperwork(file *source.File) bool {
+	stem, _, _ := strings.Cut(strings.ToLower(file.Name), ".")
+	return strings.HasPrefix(file.Folder.Path, ".") ||
+		slices.Contains([]string{"", "readme", "license", "_success", "_metadata", "_common_metadata", "dataset_info", "dataset_infos"}, stem)
+}
+
+// inside reports whether path is the folder dir or lies below it. Path need not exist.
+func inside(path, dir string) bool {
+	outer, err := os.Stat(dir)
+	if err != nil {
+		return false
+	}
+	for path, _ = filepath.Abs(path); ; path = filepath.Dir(path) {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, outer) {
+			return true
+		}
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+}
