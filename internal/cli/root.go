@@ -29,6 +29,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.AddCommand(runCommand(), reportCommand(), compareCommand())
 	root.AddCommand(slices.Concat(benchCommands(), gdsCommands(), packCommands(), checkpointCommands())...)
 	root.AddCommand(versionCommand())
 	return root

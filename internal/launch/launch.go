@@ -21,11 +21,15 @@ type Job struct {
 	Env []string
 	// Stdout replaces gpufeed's own, for commands whose stdout carries a result.
 	Stdout *os.File
+	// Adopt keeps the job's orphans as gpufeed's descendants, which Yama lets it inspect.
+	// Wait then reaps every child of this process, so the caller must have no others.
+	Adopt bool
 }
 
 // Process is a started Job.
 type Process struct {
 	cmd     *exec.Cmd
+	adopt   bool
 	signals chan os.Signal
 }
 
@@ -63,7 +67,7 @@ func Start(job Job) (*Process, error) {
 	if job.Stdout != nil {
 		cmd.Stdout = job.Stdout
 	}
-	p := &Process{cmd: cmd, signals: make(chan os.Signal, 16)}
+	p := &Process{cmd: cmd, adopt: job.Adopt && unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == nil, signals: make(chan os.Signal, 16)}
 	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2, unix.SIGALRM, unix.SIGXCPU} {
 		// A signal ignored by nohup or a background shell must stay ignored in the job.
 		if !signal.Ignored(s) {
@@ -74,7 +78,7 @@ func Start(job Job) (*Process, error) {
 		signal.Stop(p.signals)
 		return nil, &StartError{Command: job.Args[0], Err: err}
 	}
-	go p.forward()
+	go p.forward(newWitness())
 	return p, nil
 }
 
@@ -86,36 +90,26 @@ func (p *Process) Signal(s os.Signal) error { return p.cmd.Process.Signal(s) }
 
 // Wait returns how the job ended.
 func (p *Process) Wait() Exit {
-	_ = p.cmd.Wait() // the state below says all there is
+	status := p.reap()
 	signal.Stop(p.signals)
 	close(p.signals)
-	status, _ := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
 	if status.Signaled() {
 		return Exit{Code: 128 + int(status.Signal()), Signal: status.Signal()}
 	}
 	return Exit{Code: status.ExitStatus()}
 }
 
-func (p *Process) forward() {
-	for s := range p.signals {
-		// The terminal sends Ctrl-C and Ctrl-\ to the whole foreground group. A
-		// second copy would abort the job's own clean-up.
-		if (s == unix.SIGINT || s == unix.SIGQUIT) && p.inForeground() {
-			continue
+func (p *Process) reap() (status syscall.WaitStatus) {
+	which := p.PID()
+	if p.adopt {
+		which = -1
+	}
+	for {
+		pid, err := syscall.Wait4(which, &status, 0, nil)
+		if pid == p.PID() || err != nil && !errors.Is(err, syscall.EINTR) {
+			return status
 		}
-		_ = p.Signal(s) // fails only once the job has ended
 	}
-}
-
-func (p *Process) inForeground() bool {
-	tty, err := os.Open("/dev/tty")
-	if err != nil {
-		return false
-	}
-	defer tty.Close()
-	foreground, err := unix.IoctlGetUint32(int(tty.Fd()), unix.TIOCGPGRP)
-	group, _ := unix.Getpgid(p.PID())
-	return err == nil && int(foreground) == group
 }
 
 // Exit is how a job ended. For a signal, Code is 128 plus its number.

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"math"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpufeed/gpufeed/internal/diagnose"
+	"github.com/gpufeed/gpufeed/internal/profile"
+	"github.com/gpufeed/gpufeed/internal/profile/view"
+	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/units"
+)
+
+const asPerfetto format = "perfetto"
+
+func reportCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "report [DIR...]",
+		Short: "Show the diagnosis of a recording, even while the job runs",
+		Long: `Show the diagnosis of a recording, even while the job runs.
+
+Several folders are taken as the nodes of one job. With none, the newest
+recording in ./` + profile.Runs + ` is shown.`,
+		Example: `  gpufeed report
+  gpufeed report runs/llama --since 2h --format html > report.html
+  gpufeed report node1 node2 --fail-above 5%`,
+	}
+	format := formatFlag(cmd, asHTML, asPerfetto)
+	var since time.Duration
+	var limit float64
+	durationFlag(cmd, &since, "since", "only the last part of the recording, such as 2h")
+	ratioFlag(cmd, &limit, "fail-above", "exit 3 if more time than this is lost, such as 5%")
+	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
+		if len(paths) == 0 {
+			latest, err := profile.Latest()
+			if err != nil {
+				return err
+			}
+			paths = []string{latest}
+		}
+		rec, err := recording.Open(paths...)
+		if err != nil {
+			return err
+		}
+		if since > 0 {
+			rec = rec.Between(rec.End()-since.Seconds(), math.Inf(1))
+		}
+		result := diagnose.Diagnose(rec)
+		if *format == asPerfetto {
+			err = view.WriteTrace(cmd.OutOrStdout(), rec)
+		} else {
+			err = format.write(cmd.OutOrStdout(), result, view.Document(result, rec))
+		}
+		switch {
+		case err != nil || !cmd.Flags().Changed("fail-above"):
+			return err
+		case result.LostRatio == nil:
+			return checkFailed("nothing was measured, so the limit of %s is not shown to hold", units.Percent(limit))
+		case *result.LostRatio > limit:
+			return checkFailed("%.1f%% of the time is lost, above the limit of %s", *result.LostRatio*100, units.Percent(limit))
+		}
+		return nil
+	}
+	return cmd
+}

@@ -1,0 +1,67 @@
+package cli
+
+import (
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gpufeed/gpufeed/internal/diagnose"
+	"github.com/gpufeed/gpufeed/internal/launch"
+	"github.com/gpufeed/gpufeed/internal/profile"
+	"github.com/gpufeed/gpufeed/internal/profile/view"
+	"github.com/gpufeed/gpufeed/internal/report"
+	"github.com/gpufeed/gpufeed/internal/text"
+)
+
+func runCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run [-o DIR] -- COMMAND...",
+		Short: "Run a training job, unchanged, and say why its GPUs wait",
+		Long: `Run a training job, unchanged, and say why its GPUs wait.
+
+The job keeps its stdin, stdout, signals and exit code. The diagnosis goes to
+stderr when the job ends, and 'gpufeed report' shows it at any time.`,
+		Example: `  gpufeed run -- python train.py
+  srun gpufeed run -o runs/llama -- torchrun --nproc-per-node 8 train.py`,
+		Args: arguments(1, -1, "the job's command after --"),
+	}
+	cmd.Flags().SetInterspersed(false)
+	output := cmd.Flags().StringP("output", "o", "", "record into this `folder`, adding to any recording there\n(default: a new one in ./"+profile.Runs+")")
+	format := formatFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if advice := launch.OutOfReach("run", args); advice != "" {
+			return usageError("%s", advice)
+		}
+		dirs := profile.DefaultDirs()
+		if *output != "" {
+			dirs[0] = *output
+		}
+		session, err := profile.Start(launch.Job{Args: args, Adopt: true}, dirs...)
+		if err != nil {
+			return err
+		}
+		outcome := session.Wait()
+		signal.Ignore(syscall.SIGPIPE) // a closed stderr must not change the exit code
+
+		result := diagnose.Diagnose(outcome.Totals)
+		if outcome.SaveErr != nil {
+			result.Gaps = append(result.Gaps, "The recording in "+outcome.Dir+" is incomplete: "+outcome.SaveErr.Error()+". Choose another folder with -o.")
+		} else if outcome.Dir != dirs[0] {
+			result.Gaps = append(result.Gaps, dirs[0]+" could not be written, so the recording is in "+outcome.Dir+".")
+		}
+		document := view.Document(result, outcome.Totals)
+		if outcome.SaveErr == nil {
+			document.Add("For the timeline", report.Code(text.Quote("gpufeed", "report", outcome.Dir, "--format", "html")+" > report.html"))
+		}
+		if *format == asText {
+			cmd.PrintErrln()
+		}
+		_ = format.write(cmd.ErrOrStderr(), struct {
+			diagnose.Result
+			Recording string `json:"recording"`
+		}{result, outcome.Dir}, document)
+		return exitAs(outcome.Exit)
+	}
+	return cmd
+}

@@ -1,0 +1,176 @@
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/gpufeed/gpufeed/internal/recording"
+)
+
+// job is a recording's parts joined into one account.
+type job struct {
+	// total sums every part; its Lost and HostWait are replaced by the job's own.
+	total recording.Window
+	facts recording.Facts
+	wall  float64
+	hosts map[int]string // by rank
+	// startup is from launch to the first batch, of the earliest part, if the selection reaches back that far.
+	startup *float64
+	// loading counts the ranks that took batches, and perNode the most on any one node.
+	loading, perNode int
+}
+
+// node is one part's totals.
+type node struct {
+	recording.Window
+	steps []recording.Step
+}
+
+func join(rec recording.Recording) *job {
+	j := &job{hosts: map[int]string{}, facts: recording.Facts{
+		GPUs: map[int]string{}, Loaders: map[string]recording.Loader{}, Mounts: map[string]recording.Mount{},
+	}}
+	var nodes []node
+	for _, part := range rec.Parts {
+		n := node{Window: part.Total()}
+		for _, w := range part.Windows {
+			n.steps = append(n.steps, w.Steps...)
+		}
+		j.total.Merge(&n.Window)
+		j.addFacts(part.Facts)
+		for rank := range n.Ranks {
+			j.hosts[rank] = part.Host
+		}
+		j.perNode = max(j.perNode, loadingRanks(n.Ranks))
+		if n.Last > 0 {
+			if j.startup == nil && n.Start <= part.Started {
+				j.startup = new(n.First - part.Started)
+			}
+			n.First = max(n.First, n.Start)
+			nodes = append(nodes, n)
+		}
+	}
+	j.loading = max(loadingRanks(j.total.Ranks), 1)
+	j.total.Lost, j.total.HostWait = nil, 0
+
+	// Parts that overlap in time are nodes of one attempt. The time between attempts is not training.
+	slices.SortFunc(nodes, func(a, b node) int { return cmp.Compare(a.First, b.First) })
+	for len(nodes) > 0 {
+		n, last := 1, nodes[0].Last
+		for ; n < len(nodes) && nodes[n].First < last; n++ {
+			last = max(last, nodes[n].Last)
+		}
+		j.wall += last - nodes[0].First
+		j.addAttempt(nodes[:n])
+		nodes = nodes[n:]
+	}
+	maps.DeleteFunc(j.total.Lost, func(_ recording.Blame, seconds float64) bool { return seconds < 1e-6 })
+	return j
+}
+
+func loadingRanks(ranks map[int]*recording.Rank) (n int) {
+	for _, r := range ranks {
+		if r.Batches > 0 {
+			n++
+		}
+	}
+	return n
+}
+
+func (j *job) addFacts(f recording.Facts) {
+	j.facts.ProbeLoaded = j.facts.ProbeLoaded || f.ProbeLoaded
+	j.facts.Cores, j.facts.CPUQuota = cmp.Or(j.facts.Cores, f.Cores), cmp.Or(j.facts.CPUQuota, f.CPUQuota)
+	j.facts.MemoryLimit = cmp.Or(j.facts.MemoryLimit, f.MemoryLimit)
+	maps.Copy(j.facts.GPUs, f.GPUs)
+	maps.Copy(j.facts.Loaders, f.Loaders)
+	for point, m := range f.Mounts {
+		m.Folder = cmp.Or(m.Folder, j.facts.Mounts[point].Folder)
+		j.facts.Mounts[point] = m
+	}
+	for _, gap := range f.Gaps {
+		j.facts.Gap(gap)
+	}
+}
+
+// addAttempt adds what nodes that ran together lost. Each step loses what its slowest node
+// loses, so a node counts in so far as it was the slowest in the steps that all of them sampled.
+func (j *job) addAttempt(nodes []node) {
+	weights := slowestShares(nodes)
+	var data, worstData, worstSaves recording.Shares
+	var wait, worstWait float64
+	for i, n := range nodes {
+		var own, saves recording.Shares
+		for b, seconds := range n.Lost {
+			if b.Cause == recording.Checkpoint {
+				saves.Add(b, seconds)
+			} else {
+				own.Add(b, seconds)
+			}
+		}
+		data.AddScaled(own, weights[i])
+		wait, worstWait = wait+n.HostWait*weights[i], max(worstWait, n.HostWait)
+		if own.Total() > worstData.Total() {
+			worstData = own
+		}
+		if saves.Total() > worstSaves.Total() { // ranks save together
+			worstSaves = saves
+		}
+	}
+	if data.Total() < worstData.Total() { // the sample missed a rare stall
+		data = worstData
+	}
+	j.total.Lost.AddScaled(data, 1)
+	j.total.Lost.AddScaled(worstSaves, 1)
+	j.total.HostWait += max(wait, worstWait)
+}
+
+// slowestShares returns, for each node, the share of its loss that came in steps where it was the slowest.
+func slowestShares(nodes []node) []float64 {
+	type sampled struct {
+		nodes, slowest int
+		most           float64
+	}
+	steps, own := map[int64]sampled{}, make([]map[int64]float64, len(nodes))
+	loading := 0
+	for i, n := range nodes {
+		own[i] = map[int64]float64{}
+		for _, s := range n.steps {
+			own[i][s.Number] = max(own[i][s.Number], s.Lost)
+		}
+		if loadingRanks(n.Ranks) == 0 {
+			continue
+		}
+		loading++
+		for number, lost := range own[i] {
+			s := steps[number]
+			if s.nodes++; lost > s.most {
+				s.slowest, s.most = i, lost
+			}
+			steps[number] = s
+		}
+	}
+	shares := make([]float64, len(nodes))
+	for i := range nodes {
+		var all, asSlowest float64
+		for number, lost := range own[i] {
+			if s := steps[number]; s.nodes == loading {
+				if all += lost; s.slowest == i {
+					asSlowest += lost
+				}
+			}
+		}
+		if all > 0 {
+			shares[i] = asSlowest / all
+		}
+	}
+	return shares
+}
+
+// cores is how many one node's ranks have between them, or 0 if that is not known.
+func (j *job) cores() float64 {
+	if quota := j.facts.CPUQuota; quota > 0 {
+		return min(quota, float64(j.facts.Cores))
+	}
+	return float64(j.facts.Cores)
+}

@@ -1,0 +1,75 @@
+package diagnose
+
+import (
+	"math"
+	"slices"
+
+	"github.com/gpufeed/gpufeed/internal/recording"
+)
+
+// fetchCauses are those that arise while a batch is being made, and that workers can hide.
+func fetchCauses() []recording.Cause {
+	return []recording.Cause{
+		recording.StorageRead, recording.StorageMetadata, recording.Network, recording.Preprocessing,
+		recording.CPUContention, recording.MemoryPressure, recording.Other,
+	}
+}
+
+// speedup predicts the gain if a cause went, or returns 0 if too little of the job is left to go by.
+//
+// Workers run beside the training thread. Once the rest of their work fits behind
+// the job's own, all the waiting goes, not just this cause's share of it.
+func (j *job) speedup(cause recording.Cause) float64 {
+	lost := j.total.Lost
+	saved := lost.Of(cause)
+	if slices.Contains(fetchCauses(), cause) {
+		waiting := lost.Of(fetchCauses()...)
+		var own, left float64
+		for _, l := range j.total.Loaders {
+			own += l.Lost.Of(fetchCauses()...)
+		}
+		for name, l := range j.total.Loaders {
+			if own > 0 {
+				left += waiting * l.Lost.Of(fetchCauses()...) / own * j.waitLeft(name, cause)
+			}
+		}
+		saved = waiting - left
+	}
+	if rest := j.wall - saved; rest > j.wall/1000 {
+		return max(j.wall/rest, 1)
+	}
+	return 0
+}
+
+// waitLeft is the share of a loader's waiting that would remain without a cause.
+func (j *job) waitLeft(name string, cause recording.Cause) float64 {
+	l, workers := j.total.Loaders[name], float64(j.facts.Loaders[name].Workers)
+	waiting := l.Lost.Of(fetchCauses()...)
+	if waiting <= 0 {
+		return 0
+	}
+	serial := 1 - l.Lost.Of(cause)/waiting
+	if workers == 0 || l.Work.Total() <= 0 {
+		return serial
+	}
+	rest := (l.Work.Total() - l.Work.Of(cause)) / workers
+	// An epoch's first batch is waited for however many workers there are.
+	firsts := float64(max(l.Epochs-int64(j.loading), 0)) * rest * workers / float64(max(l.Fetches, 1))
+	return min((max(rest-j.useful(l), 0)+firsts)/waiting, serial)
+}
+
+// useful is the time that the ranks spent on their own work between a loader's batches, summed over ranks.
+func (j *job) useful(l *recording.Loading) float64 {
+	var batches int64
+	for _, each := range j.total.Loaders {
+		batches += each.Batches
+	}
+	return max(j.wall-j.total.Lost.Total(), 0) * float64(j.loading) * float64(l.Batches) / float64(max(batches, 1))
+}
+
+// workersNeeded is how many workers a rank needs to keep up, with a quarter to spare, if the given work is all they do.
+func (j *job) workersNeeded(l *recording.Loading, work float64) int {
+	perBatch := work / float64(max(l.Fetches, 1))
+	step := j.useful(l) / float64(max(l.Batches, 1))
+	return int(min(math.Ceil(1.25*perBatch/max(step, 1e-6)), 1e4))
+}

@@ -1,0 +1,158 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/text"
+	"github.com/gpufeed/gpufeed/internal/units"
+)
+
+// smallFile is the size below which a file costs more to open than to read.
+const smallFile = 1e6
+
+// files describes what a loader opens. Opens from C are not counted, so a sample may have to stand for a file.
+func files(l *recording.Loading, settings recording.Loader) (count float64, noun string) {
+	if samples := float64(l.Fetches) * float64(settings.BatchSize); l.Opens < float64(l.Fetches) && samples > 0 {
+		return samples, "sample"
+	}
+	return l.Opens, "file"
+}
+
+func (q *inquiry) storageMetadata() {
+	q.summary = "opening files" + q.place("on")
+	count, noun := files(q.loader, q.settings)
+	size := 0.0
+	if count > 0 {
+		if size = q.loader.ReadBytes / count; size > 0 && size < smallFile {
+			q.summary = "opening small files" + q.place("on")
+		}
+		each := units.Seconds(q.loader.Work.Of(q.Cause)/count) + map[string]string{"file": " an open", "sample": " a sample"}[noun]
+		if size > 0 {
+			each += fmt.Sprintf(", %s a %s", units.Bytes(size), noun)
+		}
+		q.summary += " (" + each + ")"
+		q.fact("%s", each)
+	}
+	q.mountFacts()
+	if size >= smallFile {
+		q.next, q.Advice = q.moreWorkers(), "The files are large already, so keep them open between samples if you can."
+		return
+	}
+	q.advisePacking()
+}
+
+func (q *inquiry) advisePacking() {
+	folder := cmp.Or(q.mount().Folder, "DATA")
+	packed := folder + "-packed"
+	if folder == q.Where { // beside a mount point is another file system
+		packed = "PACKED"
+	}
+	q.next = "pack the files into shards"
+	q.Advice = fmt.Sprintf("Until then, %s.", q.moreWorkers())
+	q.Change = []string{
+		text.Quote("gpufeed", "pack", folder, packed, "--to", "webdataset"),
+		fmt.Sprintf("dataset = gpufeed.PackedFolder(%q, transform=...)  # in place of ImageFolder", packed),
+	}
+}
+
+func (q *inquiry) storageRead() {
+	q.summary = "reading files" + q.place("on")
+	if seconds := q.loader.Work.Of(q.Cause); seconds > 0 && q.loader.ReadBytes/seconds > 1e4 {
+		rate := units.Rate(q.loader.ReadBytes / seconds)
+		q.summary += fmt.Sprintf(" (%s for each reader)", rate)
+		q.fact("%s a batch, at %s for each reader", units.Bytes(q.perBatch(q.loader.ReadBytes)), rate)
+	} else if seconds > 0 {
+		q.summary += fmt.Sprintf(" (%s a batch)", units.Seconds(q.perBatch(seconds)))
+	}
+	q.mountFacts()
+	q.corroborate(recording.JobRefault, "", 1e6, "the job reads %s again that its memory limit evicted", units.Rate)
+
+	q.next = q.moreWorkers()
+	q.Advice = "If that gains nothing, the storage is at its limit: copy the data to a local drive"
+	if useful := q.useful(q.loader); useful > 0 && q.loader.ReadBytes > 1e6 {
+		q.Advice += fmt.Sprintf(", or find storage that gives %s", units.Rate(q.loader.ReadBytes/useful*float64(q.loading)))
+	}
+	q.Advice += "."
+	if busy, _ := q.total.Metrics.Get(recording.MountBusy, q.Where); busy > 0.9 {
+		q.Advice += " Its disk is already busy nearly all the time."
+	}
+	if q.Where != "" {
+		q.Change = []string{text.Quote("gpufeed", "bench", "baseline", "--dir", cmp.Or(q.mount().Folder, q.Where)) + "  # finds that limit"}
+	}
+}
+
+// mountFacts adds the counters of the disk or client behind the mount. Other jobs share them, so they only corroborate.
+func (q *inquiry) mountFacts() {
+	if kind := q.mount().Type; kind != "" {
+		q.fact("%s is %s", q.Where, kind)
+	}
+	q.corroborate(recording.MountRead, q.Where, 1, "it serves %s to this host", units.Rate)
+	q.corroborate(recording.MountWrite, q.Where, 1e7, "this host writes %s to it", units.Rate)
+	q.corroborate(recording.MountBusy, q.Where, 0, "its disk is busy %s of the time", units.Percent)
+	for _, c := range []struct {
+		calls, seconds recording.Metric
+		what           string
+	}{{recording.MountReads, recording.MountReadTime, "a read"}, {recording.MountLookups, recording.MountLookupTime, "a metadata call"}} {
+		calls, _ := q.total.Metrics.Get(c.calls, q.Where)
+		if seconds, _ := q.total.Metrics.Get(c.seconds, q.Where); calls > 0 && seconds > 0 {
+			q.fact("%s takes %s", c.what, units.Seconds(seconds/calls))
+		}
+	}
+	q.corroborate(recording.MountTimeouts, q.Where, 1e-6, "%s calls an hour time out", func(v float64) string { return units.Digits(v * 3600) })
+}
+
+func (q *inquiry) network() {
+	q.summary = fmt.Sprintf("waiting on the network%s (%s a batch)", q.place("for"), units.Seconds(q.perBatch(q.loader.Work.Of(q.Cause))))
+	if q.Where != "" {
+		q.fact("the peer is %s", q.Where)
+	}
+	for _, port := range q.total.Metrics.Subjects(recording.PortReceived) {
+		if rate, _ := q.total.Metrics.Get(recording.PortReceived, port); rate >= 1e6 {
+			q.fact("%s receives %s", port, units.Rate(rate))
+		}
+		if rate, _ := q.total.Metrics.Get(recording.PortErrors, port); rate > 0 {
+			q.fact("%s has %s errors an hour", port, units.Digits(rate*3600))
+		}
+	}
+	q.next, q.Advice = q.moreWorkers(), "Fewer, larger requests help too, as does a local cache."
+}
+
+func (q *inquiry) checkpoint() {
+	saves := q.total.Saves
+	q.summary, q.next = "saving checkpoints"+q.place("to"), "save in the background"
+	if len(saves) == 0 { // one that has not ended
+		return
+	}
+	worst := saves[0]
+	var lost float64
+	for _, rank := range q.total.Ranks {
+		lost += rank.Lost.Of(q.Cause)
+	}
+	mean := units.Seconds(lost / float64(max(q.total.SaveCount, 1)))
+	q.summary += fmt.Sprintf(" (%s a save)", mean)
+	q.fact("%s through %s, losing %s each and %s at worst", units.Plural(q.total.SaveCount, "save"), worst.Method, mean, units.Seconds(worst.Lost))
+	if worst.Bytes > 0 && worst.Seconds > 0 {
+		q.fact("the worst wrote %s at %s", units.Bytes(worst.Bytes), units.Rate(float64(worst.Bytes)/worst.Seconds))
+	}
+	q.next, q.Change = saveAdvice(worst.Method)
+}
+
+func saveAdvice(method string) (next string, change []string) {
+	switch method {
+	case "torch.save":
+		return "replace torch.save with gpufeed.save, which writes the same file in the background", []string{"gpufeed.save(state, path)"}
+	case "safetensors":
+		return "save with gpufeed.save, which writes a .safetensors path in the background", []string{"gpufeed.save(tensors, path)"}
+	case "dcp.save":
+		return "use PyTorch's own asynchronous save", []string{"torch.distributed.checkpoint.async_save(state, checkpoint_id=path)"}
+	case "lightning", "fabric":
+		return "give Lightning a CheckpointIO that saves in the background", []string{"Trainer(plugins=[AsyncCheckpointIO()])"}
+	case "gpufeed.save":
+		return "call gpufeed.prepare before the loop and pass the optimizer to gpufeed.save; if saves still wait for the one before, save less often", nil
+	}
+	return "save less often, or to a local drive", nil
+}
+
+func (q *inquiry) mount() recording.Mount { return q.facts.Mounts[q.Where] }

@@ -1,0 +1,79 @@
+package launch
+
+import (
+	"io"
+	"os"
+	"os/exec"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// forward passes on each signal that the job did not get itself. A second
+// copy would abort its clean-up, or make it save twice.
+func (p *Process) forward(w *witness) {
+	defer w.dismiss()
+	for s := range p.signals {
+		group, _ := unix.Getpgid(p.PID())
+		typed := (s == unix.SIGINT || s == unix.SIGQUIT) && group == foregroundGroup()
+		if shared := w.signalled(); group != unix.Getpgrp() || !shared && !typed {
+			_ = p.Signal(s) // fails only once the job has ended
+		}
+	}
+}
+
+func foregroundGroup() int {
+	tty, err := os.Open("/dev/tty")
+	if err != nil {
+		return -1
+	}
+	defer tty.Close()
+	group, _ := unix.IoctlGetUint32(int(tty.Fd()), unix.TIOCGPGRP)
+	return int(group)
+}
+
+// witness is an idle child in our process group. Slurm, systemd and shells signal a whole group
+// or cgroup, and a receiver cannot tell that from a signal meant for it alone. The witness's death can.
+type witness struct {
+	stdin io.Closer
+	died  chan time.Time
+}
+
+func newWitness() *witness {
+	w := &witness{}
+	w.summon()
+	return w
+}
+
+func (w *witness) summon() {
+	w.stdin, w.died = nil, nil
+	cmd := exec.Command("sh", "-c", "ulimit -c 0; read line")
+	stdin, err := cmd.StdinPipe()
+	if err != nil || cmd.Start() != nil {
+		return
+	}
+	died := make(chan time.Time, 1)
+	w.stdin, w.died = stdin, died
+	go func() {
+		_ = cmd.Wait() // fails if Process.Wait reaped it first, which is a death all the same
+		died <- time.Now()
+	}()
+}
+
+// signalled reports whether the witness died at about this time.
+func (w *witness) signalled() bool {
+	const about = 200 * time.Millisecond
+	select {
+	case at := <-w.died:
+		w.summon()
+		return time.Since(at) < 5*about
+	case <-time.After(about):
+		return false
+	}
+}
+
+func (w *witness) dismiss() {
+	if w.stdin != nil {
+		_ = w.stdin.Close()
+	}
+}

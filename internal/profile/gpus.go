@@ -1,0 +1,107 @@
+package profile
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gpufeed/gpufeed/internal/nvidia/nvml"
+	"github.com/gpufeed/gpufeed/internal/recording"
+)
+
+// gpu is a device that the job may use.
+type gpu struct {
+	nvml.Device
+	used    bool
+	monitor *nvml.Monitor
+}
+
+// watchGPUs adds the counters of the job's GPUs to each window, until stop closes.
+func (t *tracker) watchGPUs(job int, stop <-chan struct{}) {
+	library, err := nvml.Open()
+	var devices []nvml.Device
+	if err == nil {
+		devices, err = library.Devices()
+	}
+	if err != nil {
+		t.gap("No GPU counters: NVIDIA's driver did not answer on this host.")
+		return
+	}
+	gpus := make([]gpu, len(devices))
+	for i, d := range devices {
+		gpus[i].Device = d
+	}
+	for last := time.Now(); ; {
+		select {
+		case <-stop:
+			return
+		case <-time.After(windowEvery / 2):
+		}
+		seconds := time.Since(last).Round(time.Millisecond).Seconds()
+		last = time.Now()
+		var metrics recording.Metrics
+		for i := range gpus {
+			if g := &gpus[i]; g.used {
+				g.read(&metrics, seconds)
+			} else if g.used = t.uses(job, g.Device); g.used {
+				if g.monitor, err = g.Monitor(); err != nil {
+					t.gap(fmt.Sprintf("No SM activity or PCIe bytes, which need a Hopper or later GPU (%v).", err))
+				}
+			}
+		}
+		t.mu.Lock()
+		if t.counted != 0 || len(t.processes) == 0 { // start-up would drag the averages down
+			t.window.Merge(&recording.Window{Metrics: metrics})
+		}
+		t.mu.Unlock()
+	}
+}
+
+// uses goes by what the probe said, or else by the GPU's list of processes.
+func (t *tracker) uses(job int, d nvml.Device) bool {
+	t.mu.Lock()
+	named, anyNamed := t.gpus[d.UUID], len(t.gpus) > 0 && !t.gpus["GPU-"]
+	t.mu.Unlock()
+	if anyNamed {
+		return named
+	}
+	if pids, _ := d.PIDs(); len(pids) > 0 {
+		for pid := range t.root.Threads(job) {
+			if slices.Contains(pids, pid) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (g *gpu) read(metrics *recording.Metrics, seconds float64) {
+	add := func(metric recording.Metric, value float64) {
+		metrics.Add(metric, strconv.Itoa(g.Index), value, seconds)
+	}
+	if util, memory, err := g.Utilization(); err == nil {
+		add(recording.GPUUtil, util)
+		add(recording.GPUMemCopyUtil, memory)
+	}
+	if throttle, err := g.Throttle(); err == nil {
+		ratio := map[bool]float64{true: 1}
+		add(recording.GPUPowerCapped, ratio[throttle.Power])
+		add(recording.GPUThermalCapped, ratio[throttle.Thermal])
+	}
+	if g.monitor == nil {
+		return
+	}
+	if activity, err := g.monitor.Next(); err == nil {
+		add(recording.GPUSMActive, activity.SM)
+		add(recording.GPUTensorActive, activity.Tensor)
+		add(recording.GPUPCIeIn, activity.ToGPU)
+		add(recording.GPUPCIeOut, activity.FromGPU)
+	}
+}
+
+func (t *tracker) gap(message string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.facts.Gap(message)
+}

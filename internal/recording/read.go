@@ -1,0 +1,151 @@
+package recording
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/gpufeed/gpufeed/internal/units"
+)
+
+const longestLine = 16 << 20
+
+var errNotRecording = errors.New("not a gpufeed recording: name the folder that 'gpufeed run' wrote")
+
+// Open reads the parts in the given folders and files as one job.
+func Open(paths ...string) (Recording, error) {
+	var files []string
+	for _, path := range paths {
+		found, err := partsIn(path)
+		if err != nil {
+			return Recording{}, err
+		}
+		files = append(files, found...)
+	}
+	parts := make([]Part, len(files))
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for i, file := range files {
+		group.Go(func() (err error) {
+			parts[i], err = readFile(file)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return Recording{}, err
+	}
+	// A part that is named twice, or was copied while it grew, counts once.
+	slices.SortFunc(parts, func(a, b Part) int {
+		return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.Host, b.Host), cmp.Compare(Recording{[]Part{b}}.End(), Recording{[]Part{a}}.End()))
+	})
+	return Recording{Parts: slices.CompactFunc(parts, func(a, b Part) bool { return a.Header == b.Header })}, nil
+}
+
+func partsIn(path string) ([]string, error) {
+	info, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s does not exist: name the folder that 'gpufeed run' wrote", path)
+	}
+	if err != nil || !info.IsDir() {
+		return []string{path}, err
+	}
+	entries, err := os.ReadDir(path)
+	if err != nil {
+		return nil, err
+	}
+	var files []string
+	hint := "name the folder that 'gpufeed run' wrote"
+	for _, e := range entries {
+		inner := filepath.Join(path, e.Name())
+		if e.IsDir() {
+			hint = "name a single run, such as " + inner
+		} else if info, err := e.Info(); err == nil && info.Size() > 0 && strings.HasSuffix(inner, extension) && e.Name()[0] != '.' {
+			files = append(files, inner)
+		}
+	}
+	if len(files) == 0 {
+		return nil, fmt.Errorf("%s holds no recording: %s", path, hint)
+	}
+	return files, nil
+}
+
+func readFile(path string) (Part, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return Part{}, err
+	}
+	defer f.Close()
+	part, err := Read(f)
+	if err != nil {
+		return Part{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return part, nil
+}
+
+// Read reads one part, which may be cut short or still growing.
+func Read(r io.Reader) (Part, error) {
+	var part Part
+	header, damaged, err := scan(r, func(l line) error {
+		if l.Window != nil {
+			part.Windows = append(part.Windows, *l.Window)
+		}
+		if l.Facts != nil {
+			part.Facts = *l.Facts
+		}
+		return nil
+	})
+	part.Header = header
+	if damaged > 0 {
+		part.Facts.Gap(fmt.Sprintf("The recording has %s, whose losses are not counted.", units.Plural(damaged, "damaged line")))
+	}
+	return part, err
+}
+
+// scan visits each whole line, and counts the damaged ones before the last.
+func scan(r io.Reader, visit func(line) error) (header Header, damaged int, err error) {
+	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder())))
+	scanner.Buffer(nil, longestLine)
+	lastWasDamaged := false
+	for scanner.Scan() {
+		text := bytes.TrimSpace(scanner.Bytes())
+		switch {
+		case len(text) == 0:
+		case header.Format == "":
+			if json.Unmarshal(text, &header) != nil || header.Format != formatName {
+				return header, 0, errNotRecording
+			}
+			if header.Version > Version {
+				return header, 0, fmt.Errorf("the recording has format version %d and this gpufeed reads up to %d: upgrade gpufeed", header.Version, Version)
+			}
+		default:
+			if lastWasDamaged {
+				damaged++
+			}
+			var l line
+			if lastWasDamaged = json.Unmarshal(text, &l) != nil; !lastWasDamaged {
+				if err := visit(l); err != nil {
+					return header, damaged, err
+				}
+			}
+		}
+	}
+	if err = scanner.Err(); errors.Is(err, bufio.ErrTooLong) || err == nil && header.Format == "" {
+		err = errNotRecording
+	}
+	return header, damaged, err
+}

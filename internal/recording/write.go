@@ -1,0 +1,135 @@
+package recording
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"github.com/gpufeed/gpufeed/internal/durable"
+)
+
+const (
+	formatName = "gpufeed-recording"
+	// Version is the newest format that this build writes and reads.
+	Version   = 1
+	extension = ".gpufeed.jsonl"
+
+	// A window may grow to this share of its age, so a file grows with the logarithm of the run's length.
+	resolution  = 1.0 / 100
+	rollUpEvery = 600
+)
+
+// line is any line after the header.
+type line struct {
+	Window *Window `json:"window,omitempty"`
+	Facts  *Facts  `json:"facts,omitempty"`
+}
+
+// Writer appends to one part. Each line is one write, so a reader, or kill -9, cuts at most the last.
+type Writer struct {
+	path    string
+	file    *os.File
+	header  []byte
+	facts   []byte
+	appends int
+	torn    bool
+}
+
+// Create starts a new part in dir, beside any that other nodes or earlier runs wrote.
+func Create(dir string, h Header) (*Writer, error) {
+	h.Format, h.Version = formatName, Version
+	header, err := json.Marshal(h)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("%s-%s-%d%s", url.PathEscape(h.Host), Time(h.Started).UTC().Format("20060102T150405.000"), os.Getpid(), extension)
+	w := &Writer{path: filepath.Join(dir, name), header: append(header, '\n')}
+	if w.file, err = os.OpenFile(w.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_EXCL, 0o640); err != nil {
+		return nil, err
+	}
+	if _, err = w.file.Write(w.header); err != nil {
+		_ = w.file.Close()
+		_ = os.Remove(w.path)
+		return nil, err
+	}
+	return w, nil
+}
+
+// Path is the part's file.
+func (w *Writer) Path() string { return w.path }
+
+// Append writes a window, and the facts if they have changed. After an error it can be tried again.
+func (w *Writer) Append(window *Window, facts *Facts) error {
+	var out bytes.Buffer
+	if w.torn {
+		out.WriteByte('\n')
+	}
+	newFacts, err := json.Marshal(line{Facts: facts})
+	if err != nil {
+		return err
+	}
+	if newFacts = append(newFacts, '\n'); !bytes.Equal(newFacts, w.facts) {
+		out.Write(newFacts)
+	}
+	if err := json.NewEncoder(&out).Encode(line{Window: window}); err != nil {
+		return err
+	}
+	_, err = w.file.Write(out.Bytes())
+	if w.torn = err != nil; w.torn {
+		return err
+	}
+	w.facts = newFacts
+	if w.appends++; w.appends%rollUpEvery == 0 {
+		_ = w.rollUp(window.End) // the file is whole either way, and the next try does this one's work too
+	}
+	return nil
+}
+
+// Close ends the part.
+func (w *Writer) Close() error { return w.file.Close() }
+
+// rollUp rewrites the file with old windows merged, holding one window in memory at a time.
+func (w *Writer) rollUp(now float64) error {
+	old, err := os.Open(w.path)
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	err = durable.Write(w.path, 0o640, func(out io.Writer) error {
+		_, _ = out.Write(w.header) // buffered: errors surface at the flush
+		_, _ = out.Write(w.facts)
+		encoder := json.NewEncoder(out)
+		var held *Window
+		_, _, err := scan(old, func(l line) error {
+			switch next := l.Window; {
+			case next == nil:
+			case held == nil:
+				held = next
+			case next.End-held.Start <= (now-next.End)*resolution:
+				held.Merge(next)
+			default:
+				done := held
+				held = next
+				return encoder.Encode(line{Window: done})
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return encoder.Encode(line{Window: held})
+	})
+	// Even a failed rewrite may have replaced the file.
+	if file, err := os.OpenFile(w.path, os.O_WRONLY|os.O_APPEND, 0); err == nil {
+		_ = w.file.Close()
+		w.file = file
+	}
+	return err
+}

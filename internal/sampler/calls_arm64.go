@@ -1,0 +1,3 @@
+package sampler
+
+func legacyKindOf(int64) callKind { return unknownCall }

@@ -1,0 +1,99 @@
+package sampler
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"net/netip"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpufeed/gpufeed/internal/host"
+	"github.com/gpufeed/gpufeed/internal/recording"
+)
+
+// network remembers the peers of a process's sockets.
+type network struct {
+	peers    map[string]string // by inode; "" for a listening socket
+	lastPeer string
+}
+
+// awaiting decides what a wait on some descriptors is. An idle worker polls a pipe, and a
+// read with a timeout polls a socket: only the descriptor tells them apart.
+func (s *Sampler) awaiting(p *process, fds []int) glimpse {
+	if len(fds) == 0 {
+		return glimpse{state: asleep}
+	}
+	for _, fd := range fds[:min(len(fds), mostPolled)] {
+		name := "fd/" + strconv.Itoa(fd)
+		inode, isSocket := strings.CutPrefix(p.link(s, name), "socket:[")
+		if !isSocket {
+			continue
+		}
+		n, err := unix.Getxattr(s.root.Path(host.Proc(p.pid, name)), "system.sockprotoname", s.buf)
+		if protocol := string(s.buf[:max(n, 0)]); err != nil || !mentions(protocol, "TCP", "UDP") {
+			continue
+		}
+		if peer, listening := s.peer(p, strings.TrimSuffix(inode, "]")); !listening {
+			return busyWith(recording.Network, peer)
+		}
+	}
+	return glimpse{state: waiting}
+}
+
+// peer looks a socket up. The kernel's table is slow to read, so a job that
+// connects for each sample is mostly blamed on the peer that it was last seen with.
+func (s *Sampler) peer(p *process, inode string) (peer string, listening bool) {
+	peer, known := p.network.peers[inode]
+	if !known && s.now.After(s.nextTable) {
+		began := time.Now()
+		p.network.peers = parseSockets(s.root.Text(host.Proc(p.pid, "net/tcp")) + "\n" + s.root.Text(host.Proc(p.pid, "net/tcp6")))
+		s.nextTable = s.now.Add(max(200*time.Since(began), 100*time.Millisecond))
+		peer, known = p.network.peers[inode]
+	}
+	if peer != "" {
+		p.network.lastPeer, s.lastPeer = peer, peer
+	}
+	if p.network.lastPeer == "" {
+		return s.lastPeer, known
+	}
+	return p.network.lastPeer, known && peer == ""
+}
+
+func parseSockets(table string) map[string]string {
+	peers := map[string]string{}
+	for line := range strings.Lines(table) {
+		f := strings.Fields(line)
+		if len(f) < 10 || f[9] == "0" {
+			continue
+		}
+		address, port, _ := strings.Cut(f[2], ":")
+		raw, _ := hex.DecodeString(address)
+		for i := 0; i+4 <= len(raw); i += 4 { // printed as native 32-bit words
+			binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
+		}
+		ip, ok := netip.AddrFromSlice(raw)
+		number, _ := strconv.ParseUint(port, 16, 16)
+		if ok && number == 0 {
+			peers[f[9]] = ""
+		} else if ok {
+			peers[f[9]] = netip.AddrPortFrom(ip.Unmap(), uint16(number)).String()
+		}
+	}
+	return peers
+}
+
+// epolled lists the descriptors in an epoll set.
+func (p *process) epolled(s *Sampler, epfd int) (fds []int) {
+	for line := range strings.Lines(s.root.Text(host.Proc(p.pid, "fdinfo"), strconv.Itoa(epfd))) {
+		if f := strings.Fields(line); len(f) > 1 && f[0] == "tfd:" {
+			fds = append(fds, int(field(f, 1)))
+		}
+	}
+	return fds
+}
+
+// openFiles lists all of the process's descriptors, for when the polled ones cannot be seen.
+func (p *process) openFiles(s *Sampler) []int { return s.root.Numbered(host.Proc(p.pid, "fd")) }
