@@ -1,5 +1,134 @@
 package cli
 
-import "github.com/spf13/cobra"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
 
-func benchCommands() []*cobra.Command { return nil }
+	"github.com/spf13/cobra"
+
+	"github.com/gpufeed/gpufeed/internal/bench"
+	"github.com/gpufeed/gpufeed/internal/bench/jobfile"
+	"github.com/gpufeed/gpufeed/internal/bench/result"
+	"github.com/gpufeed/gpufeed/internal/bench/scenario"
+	"github.com/gpufeed/gpufeed/internal/bench/view"
+	"github.com/gpufeed/gpufeed/internal/durable"
+)
+
+func benchCommands() []*cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bench [SCENARIO] --dir DIR [-- CMD...]",
+		Short: "Measure storage under the real mix of reads, checkpoints and metadata",
+		Long: `Measure the storage under DIR. gpufeed works in a scratch folder of its own
+there, touches nothing else, and removes it afterwards.
+
+SCENARIO is a YAML file, a fio job, a gdsio config, or one of:
+
+  mixed      do dataset reads hold up under checkpoint bursts? (the default)
+  baseline   sequential and random limits, and each data path side by side
+  train      how many GPUs does this storage feed?
+  evaluate   does paced batch evaluation stay within its latency bound?
+
+With "mixed -- CMD", your training job runs twice, quiet and then under
+checkpoint load, to show the throughput that it retains.
+
+The exit code is 3 if --verify found wrong data, or a role in your scenario
+missed its p99 bound.`,
+		Example: `  gpufeed bench --dir /mnt/data
+  gpufeed bench baseline --dir /mnt/data --size 100GiB -o before.json -o before.html
+  gpufeed bench train --dir /mnt/data --preset unet3d-h100 --checkpoint llama3-70b
+  gpufeed bench train --dir /mnt/data --like my-recording
+  gpufeed bench mixed --dir /mnt/data -- python train.py --steps 500
+  gpufeed bench mixed --print > mine.yaml
+  gpufeed bench supplier.fio --dir /mnt/data`,
+		ValidArgsFunction: cobra.FixedCompletions(scenario.Builtins(), cobra.ShellCompDirectiveDefault),
+	}
+	flags := newBenchFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var job []string
+		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
+			if args, job = args[:dash], args[dash:]; len(job) == 0 {
+				return usageError("name the training command after --")
+			}
+		}
+		if err := arguments(0, 1, "one scenario (a command goes after --)")(cmd, args); err != nil {
+			return err
+		}
+		name := cmp.Or(strings.Join(args, ""), "mixed")
+		err := flags.run(cmd, name, job)
+		if errors.Is(err, jobfile.ErrUnknown) || errors.Is(err, bench.ErrNoDir) {
+			return usageError("%v", err)
+		}
+		return err
+	}
+	return []*cobra.Command{cmd}
+}
+
+func (f *benchFlags) run(cmd *cobra.Command, name string, job []string) error {
+	if f.print {
+		source, _, err := jobfile.Source(name)
+		if err == nil {
+			_, err = cmd.OutOrStdout().Write(source)
+		}
+		return err
+	}
+	sc, err := jobfile.Open(name)
+	if err == nil {
+		err = f.apply(cmd, &sc, job)
+	}
+	if err != nil {
+		return err
+	}
+	if f.export != "" {
+		exported, err := bench.ExportFio(sc, f.Overrides)
+		if err == nil {
+			_, err = io.WriteString(cmd.OutOrStdout(), exported)
+		}
+		return err
+	}
+	for _, path := range f.outputs {
+		if err := writable(path); err != nil {
+			return err
+		}
+	}
+
+	ctx, stop := untilSignal(cmd)
+	defer stop()
+	bar := newProgress(cmd)
+	f.Progress = bar.show
+	var r *result.Result
+	r, err = bench.Run(ctx, sc, f.Options)
+	bar.clear()
+	if r == nil {
+		return err
+	}
+	if shown := f.show(cmd, r); shown != nil {
+		return errors.Join(err, shown)
+	}
+	if len(r.FailedChecks) > 0 && (err == nil || slices.Contains(r.FailedChecks, r.Error)) {
+		return checkFailed("%s", strings.Join(r.FailedChecks, "\n"))
+	}
+	return err
+}
+
+// show saves the result before printing it, so that a closed pipe loses nothing.
+func (f *benchFlags) show(cmd *cobra.Command, r *result.Result) (failure error) {
+	document := view.Document(r)
+	for _, path := range f.outputs {
+		as := asJSON
+		switch strings.ToLower(filepath.Ext(path)) {
+		case ".html", ".htm":
+			as = asHTML
+		case ".txt":
+			as = asText
+		}
+		if err := durable.Write(path, 0o644, func(w io.Writer) error { return as.write(w, r, document) }); err != nil {
+			failure = errors.Join(failure, fmt.Errorf("save %s: %w", path, err))
+		}
+	}
+	return errors.Join(failure, f.format.write(cmd.OutOrStdout(), r, document))
+}
