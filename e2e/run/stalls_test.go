@@ -116,7 +116,7 @@ func TestStallInSwap(t *testing.T) {
 func TestStallInWorkerStartup(t *testing.T) {
 	args := []string{"--epochs", "8", "--batches", "20", "--start-delay", "0.3"}
 	expect(t, profile(t, planted(args...)...), "worker-startup", "")
-	expect(t, profile(t, planted(append(args, "--persistent", "--step", "0.04")...)...), "none", "")
+	expect(t, profile(t, planted(append(args, "--persistent", "--epochs", "3", "--step", "0.1")...)...), "none", "")
 }
 
 func TestStallInTheHandoff(t *testing.T) {

@@ -15,6 +15,13 @@ func (q *inquiry) coresNeeded() int {
 	return q.workersNeeded(q.loader, q.loader.Work.Of(recording.Preprocessing))
 }
 
+func coreCount(n float64) string {
+	if n == 1 {
+		return "1 core"
+	}
+	return units.Digits(n) + " cores"
+}
+
 func (q *inquiry) preprocessing() {
 	q.summary = fmt.Sprintf("preparing batches on the CPU (%s a batch", units.Seconds(q.perBatch(q.loader.Work.Of(q.Cause))))
 	if q.settings.Torch {
@@ -41,11 +48,11 @@ func (q *inquiry) contention() {
 	cores, needed := q.coresEach(), q.coresNeeded()+1
 	q.summary = "fetchers waiting for a core"
 	if cores > 0 {
-		q.summary += fmt.Sprintf(" (%s, %s cores a rank)", units.Plural(q.settings.Workers, "worker"), units.Digits(cores))
+		q.summary += fmt.Sprintf(" (%s on %s)", units.Plural(q.settings.Workers*q.perNode, "worker"), coreCount(q.cores()))
 		q.fact("the job may use %s", units.Plural(q.facts.Cores, "core"))
 	}
 	if q.facts.CPUQuota > 0 {
-		q.fact("its cgroup allows %s cores", units.Digits(q.facts.CPUQuota))
+		q.fact("its cgroup allows %s", coreCount(q.facts.CPUQuota))
 	}
 	q.corroborate(recording.JobThrottled, "", 0, "that quota ran out in %s of its periods", units.Percent)
 	q.corroborate(recording.CPUBusy, "", 0, "the host's CPUs are %s busy", units.Percent)
@@ -94,8 +101,8 @@ func (q *inquiry) handoff() {
 	each := units.Seconds(q.loader.Lost.Of(q.Cause) / float64(max(q.loader.Batches, 1)))
 	q.summary = fmt.Sprintf("receiving finished batches from the workers (%s a batch)", each)
 	q.fact("%s a batch passed between a worker finishing it and the training thread having it", each)
-	q.next = "collate each batch into a few tensors in the worker"
-	q.Advice = "Lists, strings and NumPy arrays are pickled through a pipe, while tensors pass through shared memory. Send images as uint8 and convert them on the GPU."
+	q.next = "make each batch fewer, larger tensors"
+	q.Advice = "Each tensor costs a round trip to its worker, and all else (lists, bytes, strings) is pickled through a pipe. Send images as uint8 and convert them on the GPU."
 	if !q.settings.PinMemory && len(q.facts.GPUs) > 0 {
 		q.Advice += " pin_memory=True moves the receiving to a thread of its own."
 	}

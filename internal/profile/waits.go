@@ -91,9 +91,9 @@ func (t *tracker) stages(p *process, w *wait) []stage {
 	if shares := t.evident(w.Kind, l, w.saving); shares != nil {
 		return []stage{{length, shares}}
 	}
-	if b, handoff, ok := t.takeBatch(w.Span); ok {
+	if b, handoff, ok := t.takeBatch(w.Span); ok && l.hasWorkers {
 		// The whole fetch takes the blame, not just its end, which is all that the trainer saw.
-		stages := []stage{{handoff, blame(recording.BatchHandoff, "")}, {w.End - b.Start - handoff, b.shares}}
+		stages := []stage{{handoff, l.handoff()}, {w.End - b.Start - handoff, b.shares}}
 		if w.Ordinal == 1 {
 			return append(stages, stage{length, blame(recording.WorkerStartup, "")})
 		}

@@ -53,6 +53,14 @@ func (l *loader) explain(seen *looks) recording.Shares {
 	return seen.shares
 }
 
+// handoff blames the passing of a batch. It runs on the workers' cores, so it is as short of them as they are.
+func (l *loader) handoff() (shares recording.Shares) {
+	starved := l.all.Of(recording.CPUContention) / max(l.all.Total(), 1)
+	shares.Add(recording.Blame{Cause: recording.CPUContention}, starved)
+	shares.Add(recording.Blame{Cause: recording.BatchHandoff}, 1-starved)
+	return shares
+}
+
 func remember(memory, shares recording.Shares) (updated recording.Shares) {
 	for b, amount := range memory {
 		if amount > 1e-3 {

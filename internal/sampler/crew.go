@@ -20,6 +20,7 @@ type crew struct {
 	members cached[[]member]
 	active  map[member]time.Time // when each was last seen busy
 	next    int
+	found   bool // whether the last sample met a busy thread
 }
 
 type member struct{ pid, tid int }
@@ -31,9 +32,9 @@ func (s *Sampler) crew(p *process, except int) (Sample, int) {
 		c.active = map[member]time.Time{}
 	}
 	p.thread(s.root, p.pid).seen = s.now // keeps the process from being forgotten
-	// Until a helper is found, look for new ones often: a pool may live for only one batch.
+	// While no helper is found, look for new ones often: a pool grows, or lives for only one batch.
 	life := 2 * time.Second
-	if len(c.active) == 0 {
+	if !c.found {
 		life = 50 * time.Millisecond * time.Duration(1+len(c.members.value)/8)
 	}
 	members := c.members.get(s.now, life, func() []member { return s.members(p.pid) })
@@ -73,6 +74,7 @@ func (s *Sampler) crew(p *process, except int) (Sample, int) {
 			}
 		}
 	}
+	c.found = count > 0
 	all.Shares.AddScaled(sum.Shares, 1/float64(count))
 	return all, int(float64(count) * scale)
 }

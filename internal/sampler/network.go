@@ -50,8 +50,12 @@ func (s *Sampler) peer(p *process, inode string) (peer string, listening bool) {
 	if !known && s.now.After(s.nextTable) {
 		began := time.Now()
 		p.network.peers = parseSockets(s.root.Text(host.Proc(p.pid, "net/tcp")) + "\n" + s.root.Text(host.Proc(p.pid, "net/tcp6")))
-		s.nextTable = s.now.Add(max(200*time.Since(began), 100*time.Millisecond))
 		peer, known = p.network.peers[inode]
+		rest := 200 * time.Since(began)
+		if peer == "" && s.lastPeer == "" { // it closed while the table was read, and no peer is known yet
+			rest /= 10
+		}
+		s.nextTable = s.now.Add(max(rest, 100*time.Millisecond))
 	}
 	if peer != "" {
 		p.network.lastPeer, s.lastPeer = peer, peer
