@@ -51,7 +51,6 @@ type processState struct {
 	files   map[FileKey]*File
 	// calls counts the cuFileRead and cuFileWrite calls that returned, and open those in flight.
 	calls, open map[gds.Direction]int
-	p2pdma      bool // the library announced P2PDMA
 	p2pdmaOff   bool // the configuration leaves it off, so the driver's refusal is harmless
 }
 
@@ -105,7 +104,7 @@ func (p *processState) startUpLine(e entry) bool {
 	case e.has("GDS release version"):
 		p.Version = gds.Version(wordAfter(e.message, ":"))
 	case e.has("cuFile using") && e.has("P2PDMA"):
-		p.p2pdma = true
+		p.P2PDMA = true
 	case e.has("Config doesn't support PCIP2PDMA"):
 		p.p2pdmaOff = true
 	case e.has("running in compatible mode"), e.has("forcing cufile into compatible mode"):
@@ -182,8 +181,8 @@ func (l *logParser) finish() []Process {
 			p.endRegistration(p.threads[tid])
 			p.endTransfer(p.threads[tid])
 		}
-		p.Refused = p.Refused && !p.Ready && !p.CompatOnly && !p.p2pdma
-		p.CompatOnly = p.CompatOnly && !p.p2pdma
+		p.Refused = p.Refused && !p.Ready && !p.CompatOnly && !p.P2PDMA
+		p.CompatOnly = p.CompatOnly && !p.P2PDMA
 		p.listFiles()
 		all = append(all, p.Process)
 	}

@@ -120,14 +120,13 @@ func (p *Parser) Finish() Reading {
 	return r
 }
 
-// Starting reports whether the process has begun to start libcufile and not finished, with its
-// latest message. It needs a log at INFO or finer.
-func (p *Parser) Starting(pid int) (last string, starting bool) {
-	state, ok := p.log.processes[pid]
-	if !ok {
-		return "", false
+// Progress returns what the log has said so far of each process's start-up. Transfers are left out.
+func (p *Parser) Progress() []Process {
+	var all []Process
+	for _, state := range p.log.processes {
+		all = append(all, state.Process)
 	}
-	return state.LastMessage, state.Starting()
+	return all
 }
 
 // Condense drops the debugging chatter that no verdict depends on.

@@ -17,6 +17,8 @@ type Process struct {
 	Verbose bool `json:"verbose,omitempty"`
 	// CompatOnly says that the library announced it has no direct route at all.
 	CompatOnly bool `json:"compat_only,omitempty"`
+	// P2PDMA says that the library announced it may use that route.
+	P2PDMA bool `json:"p2pdma,omitempty"`
 	// Refused says that the library would not start.
 	Refused bool `json:"refused,omitempty"`
 	// PinFailed says that registering a buffer failed. I/O may have gone on without it.
