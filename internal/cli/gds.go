@@ -8,7 +8,9 @@ import (
 	"github.com/gpufeed/gpufeed/internal/gds"
 )
 
-func gdsCommands() []*cobra.Command { return []*cobra.Command{doctorCommand()} }
+func gdsCommands() []*cobra.Command {
+	return []*cobra.Command{doctorCommand(), proveCommand(), probeWorkerCommand()}
+}
 
 // requiredDirections reads the ending of a --require value: "-read", "-write" or neither.
 func requiredDirections(require string) []gds.Direction {

@@ -106,13 +106,7 @@ func mountBlocks(v support.Verdict, told map[string]string) []report.Block {
 	return blocks
 }
 
-func prose(findings []gds.Finding) report.List {
-	var list report.List
-	for _, f := range findings {
-		list = append(list, f.Prose())
-	}
-	return list
-}
+func prose(findings []gds.Finding) report.List { return gds.Prose(findings) }
 
 func multipathBlocks(m Multipath) []report.Block {
 	summary := fmt.Sprintf("%d of %s usable, policy %s, %s", m.Live, units.Plural(len(m.Paths), "path"), cmp.Or(m.Policy, "none"), m.NQN)

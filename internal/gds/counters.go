@@ -1,5 +1,7 @@
 package gds
 
+import "github.com/gpufeed/gpufeed/internal/nvidia/cufile"
+
 // Counters are cuFile's own level 3 statistics for one direction, from cuFileGetStatsL3 or a
 // per-GPU line of gds_stats. The global counters will not do: they do not split by path, and some
 // versions count each operation twice.
@@ -18,6 +20,11 @@ type Counters struct {
 	Legacy bool `json:"legacy,omitempty"`
 	// HostMemory marks I/O on a buffer in host memory, which is never direct whatever was counted.
 	HostMemory bool `json:"host_memory,omitempty"`
+}
+
+// CountersOf takes the counters that the cuFile binding read.
+func CountersOf(c cufile.Counters) Counters {
+	return Counters{Total: c.Requests, P2PDMA: c.P2PDMA, NVFS: c.NVFS, POSIX: c.POSIX, Errors: c.Errors, Bytes: c.Bytes}
 }
 
 // Plus adds the counters of another GPU or process.

@@ -46,6 +46,15 @@ func (f Finding) Prose() string {
 	return strings.TrimSpace(prose + ". " + f.Remedy)
 }
 
+// Prose spells out each finding.
+func Prose(findings []Finding) []string {
+	var list []string
+	for _, f := range findings {
+		list = append(list, f.Prose())
+	}
+	return list
+}
+
 // Has reports whether any finding has the severity.
 func Has(findings []Finding, severity Severity) bool {
 	return slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity == severity })

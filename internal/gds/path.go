@@ -19,26 +19,6 @@ const (
 	Unknown     Path = "unknown"      // the evidence cannot tell
 )
 
-// Meaning explains the path in a clause that can follow a colon.
-func (p Path) Meaning() string {
-	switch p {
-	case Direct:
-		return "moved between storage and GPU memory with no copy in host memory"
-	case Compat:
-		return "cuFile fell back to POSIX I/O through host memory"
-	case Mixed:
-		return "only part went direct"
-	case Bypassed:
-		return "never entered cuFile, so GPUDirect Storage gains it nothing"
-	case Failed:
-		return "cuFile could not use the file"
-	case NotObserved:
-		return "the evidence shows no such I/O"
-	default:
-		return "the evidence cannot tell"
-	}
-}
-
 // Direction is the way the bytes moved. Evidence for one never vouches for the other.
 type Direction string
 

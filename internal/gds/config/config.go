@@ -59,6 +59,16 @@ func (c Config) Settings() Settings {
 	return settings
 }
 
+// Recognised reports whether the files set any real key, and so are cufile.json files.
+func (c Config) Recognised() bool {
+	for name := range c.Settings() {
+		if _, known := find(name); known {
+			return true
+		}
+	}
+	return false
+}
+
 // parseSwitch reads a variable as libcufile does: "1" and "yes" mean nothing to it.
 func parseSwitch(value string) (on, valid bool) {
 	on = strings.EqualFold(value, "true")

@@ -39,6 +39,15 @@ type Reading struct {
 	LoadErrors []gds.Finding
 }
 
+// Append adds what another text showed.
+func (r *Reading) Append(more Reading) {
+	r.Kinds = gds.Union(r.Kinds, more.Kinds...)
+	r.Processes, r.Stats = append(r.Processes, more.Processes...), append(r.Stats, more.Stats...)
+	r.Checks, r.Module = append(r.Checks, more.Checks...), append(r.Module, more.Module...)
+	r.Gdsio, r.Affinity = append(r.Gdsio, more.Gdsio...), append(r.Affinity, more.Affinity...)
+	r.Kernel, r.LoadErrors = append(r.Kernel, more.Kernel...), gds.AddFindings(r.LoadErrors, more.LoadErrors...)
+}
+
 // Parser takes lines one at a time, in bounded memory, so it can follow a live log.
 type Parser struct {
 	reading Reading

@@ -200,10 +200,7 @@ func (p *prober) count() error {
 		return nil
 	}
 	if stats, err := p.library.Stats(); err == nil { // older releases have none, and the log serves
-		counters := func(c cufile.Counters) gds.Counters {
-			return gds.Counters{Total: c.Requests, P2PDMA: c.P2PDMA, NVFS: c.NVFS, POSIX: c.POSIX, Errors: c.Errors, Bytes: c.Bytes}
-		}
-		p.report.Counters = map[gds.Direction]gds.Counters{gds.Read: counters(stats.Read), gds.Write: counters(stats.Write)}
+		p.report.Counters = map[gds.Direction]gds.Counters{gds.Read: gds.CountersOf(stats.Read), gds.Write: gds.CountersOf(stats.Write)}
 	}
 	return nil
 }

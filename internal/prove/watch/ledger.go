@@ -70,7 +70,8 @@ func (l *ledger) mount(id, pid int) host.Mount {
 	return l.mounts[id]
 }
 
-func placeOf(m host.Mount) Place {
+// PlaceOf names a mount.
+func PlaceOf(m host.Mount) Place {
 	return Place{Mount: m.Point, Device: fmt.Sprintf("%d:%d", m.Major, m.Minor), FileSystem: m.Type}
 }
 
@@ -80,7 +81,7 @@ func (l *ledger) placeOfDevice(device string) Place {
 	best, least := Place{Device: device}, 0
 	for _, id := range l.order {
 		m := l.mounts[id]
-		if placeOf(m).Device != device {
+		if PlaceOf(m).Device != device {
 			continue
 		}
 		cost := 1 + len(m.Root)
@@ -88,12 +89,12 @@ func (l *ledger) placeOfDevice(device string) Place {
 			cost += 1 << 16
 		}
 		for key := range l.counts {
-			if key.Place == placeOf(m) {
+			if key.Place == PlaceOf(m) {
 				cost = 0
 			}
 		}
 		if best.Mount == "" || cost < least {
-			best, least = placeOf(m), cost
+			best, least = PlaceOf(m), cost
 		}
 	}
 	return best
@@ -136,15 +137,15 @@ func (l *ledger) takeEvent(e trace.Event) {
 	if e.Path != "" {
 		m := l.mount(e.MountID, e.PID)
 		m.Major, m.Minor = e.Major, e.Minor
-		c.Place, file = placeOf(m), path.Join(m.Point, e.Path)
+		c.Place, file = PlaceOf(m), path.Join(m.Point, e.Path)
 		if host.Within(e.Path, m.Root) {
 			file = path.Join(m.Point, strings.TrimPrefix(e.Path, m.Root))
 		}
-		c.NotData, c.Files = !l.isData(file), []string{file}
+		c.Files = []string{file}
 	}
 	switch c.Source {
 	case Plain, Mapped:
-		if c.NotData || file == "" {
+		if file == "" || !l.isData(file) {
 			return
 		}
 	case Direct, RDMA, POSIX, Retry:

@@ -20,8 +20,6 @@ type Observation struct {
 	Attached bool `json:"attached,omitempty"`
 	// CutShort says that the watch ended while calls may have been in flight.
 	CutShort bool `json:"cut_short,omitempty"`
-	// OutOfReach says that the command hands its work to processes that cannot be watched.
-	OutOfReach string `json:"out_of_reach,omitempty"`
 	// Survivors counts the processes still running when a command ended.
 	Survivors int      `json:"survivors,omitempty"`
 	Data      []string `json:"data,omitempty"` // the folders that were named as holding the data
@@ -100,8 +98,6 @@ type CountKey struct {
 	Source    Source        `json:"source"`
 	// HostBuffer marks cuFile I/O with no GPU behind its buffer.
 	HostBuffer bool `json:"host_buffer,omitempty"`
-	// NotData marks cuFile I/O on files whose system calls are not counted.
-	NotData bool `json:"not_data,omitempty"`
 }
 
 // Count is a sum of events.

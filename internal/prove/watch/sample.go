@@ -164,7 +164,7 @@ func (m *member) sample(l *ledger, open map[string]openFile) {
 		files = slices.DeleteFunc(files, func(f openFile) bool { return direction == gds.Write && f.allows(gds.Read) && f.offset == 0 })
 		for _, file := range files {
 			c := Count{
-				CountKey: CountKey{PID: m.pid, Place: placeOf(l.mount(file.mount, m.pid)), Direction: direction, Source: WhileOpen},
+				CountKey: CountKey{PID: m.pid, Place: PlaceOf(l.mount(file.mount, m.pid)), Direction: direction, Source: WhileOpen},
 				Process:  m.name, Bytes: max(growth/uint64(len(files)), 1), Files: []string{file.path},
 			}
 			l.add(c, 0)
