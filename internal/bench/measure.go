@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +28,28 @@ func (s *session) measure(ctx context.Context, p scenario.Phase, stage string) e
 		case <-time.After(p.Rest):
 		}
 	}
-	config := load.Config{Phase: p, GPUs: s.devices.gpus, Files: map[scenario.FileSet]load.Files{}}
+	progress := func(status load.Status) { s.Progress(stage, shareDone(p, status), describe(status)) }
+	return outcome(ctx, s.record(ctx, p, progress, func() {}))
+}
+
+// measureBeside is measure for a phase that lasts as long as a piece of work.
+func (s *session) measureBeside(ctx context.Context, p scenario.Phase, work func()) error {
+	until, stop := context.WithCancel(ctx)
+	defer stop()
+	var working sync.WaitGroup
+	err := s.record(until, p, nil, func() {
+		working.Go(func() {
+			defer stop()
+			work()
+		})
+	})
+	working.Wait()
+	return outcome(ctx, err)
+}
+
+// record runs a phase with the host watched, and calls begun once it is under way.
+func (s *session) record(ctx context.Context, p scenario.Phase, progress func(load.Status), begun func()) error {
+	config := load.Config{Phase: p, Progress: progress, GPUs: s.devices.gpus, Files: map[scenario.FileSet]load.Files{}}
 	var mounts []host.Mount
 	working := map[*place]int64{}
 	for _, r := range p.Roles {
@@ -40,14 +62,17 @@ func (s *session) measure(ctx context.Context, p scenario.Phase, stage string) e
 		set.cached = set.cached || !r.IsDirect()
 	}
 	watch := telemetry.New(host.Live, mounts)
-	config.Sample = watch.Sample
-	config.Progress = func(status load.Status) { s.Progress(stage, shareDone(p, status), describe(status)) }
+	begun = sync.OnceFunc(begun)
+	config.Sample = func() {
+		watch.Sample()
+		begun()
+	}
 
 	counters := s.devices.counters()
 	phase, err := load.Run(ctx, config)
 	if p.Optional && err != nil && unsupported(phase, err) {
 		s.skip(p, err)
-		return outcome(ctx, nil)
+		return nil
 	}
 	if len(phase.Roles) > 0 {
 		watch.Annotate(&phase)
@@ -60,7 +85,7 @@ func (s *session) measure(ctx context.Context, p scenario.Phase, stage string) e
 	if err != nil && !errors.Is(err, load.ErrStuck) {
 		err = fmt.Errorf("phase %s: %w", p.Name, err)
 	}
-	return outcome(ctx, err)
+	return err
 }
 
 // unsupported tells a data path that does not work here from storage that failed.
@@ -74,7 +99,7 @@ func unsupported(phase result.Phase, err error) bool {
 }
 
 func shareDone(p scenario.Phase, status load.Status) float64 {
-	var share, bytes float64
+	share, bytes := -1.0, 0.0
 	for _, r := range p.Roles {
 		if r.Passes == 0 || r.Limit > 0 || r.Kind == scenario.Metadata {
 			bytes = -1
@@ -82,7 +107,7 @@ func shareDone(p scenario.Phase, status load.Status) float64 {
 		}
 		bytes += float64(r.Passes) * float64(r.Size)
 	}
-	if share = -1; bytes > 0 {
+	if bytes > 0 {
 		share = float64(status.Bytes) / bytes
 	}
 	if p.For > 0 {

@@ -49,9 +49,8 @@ missed its p99 bound.`,
 	}
 	flags := newBenchFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		var job []string
 		if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-			if args, job = args[:dash], args[dash:]; len(job) == 0 {
+			if args, flags.job.Args = args[:dash], args[dash:]; len(flags.job.Args) == 0 {
 				return usageError("name the training command after --")
 			}
 		}
@@ -59,7 +58,7 @@ missed its p99 bound.`,
 			return err
 		}
 		name := cmp.Or(strings.Join(args, ""), "mixed")
-		err := flags.run(cmd, name, job)
+		err := flags.run(cmd, name)
 		if errors.Is(err, jobfile.ErrUnknown) || errors.Is(err, bench.ErrNoDir) {
 			return usageError("%v", err)
 		}
@@ -68,7 +67,7 @@ missed its p99 bound.`,
 	return []*cobra.Command{cmd}
 }
 
-func (f *benchFlags) run(cmd *cobra.Command, name string, job []string) error {
+func (f *benchFlags) run(cmd *cobra.Command, name string) error {
 	if f.print {
 		source, _, err := jobfile.Source(name)
 		if err == nil {
@@ -78,7 +77,7 @@ func (f *benchFlags) run(cmd *cobra.Command, name string, job []string) error {
 	}
 	sc, err := jobfile.Open(name)
 	if err == nil {
-		err = f.apply(cmd, &sc, job)
+		err = f.apply(cmd, &sc)
 	}
 	if err != nil {
 		return err
@@ -101,7 +100,15 @@ func (f *benchFlags) run(cmd *cobra.Command, name string, job []string) error {
 	bar := newProgress(cmd)
 	f.Progress = bar.show
 	var r *result.Result
-	r, err = bench.Run(ctx, sc, f.Options)
+	if f.job.Args == nil {
+		r, err = bench.Run(ctx, sc, f.Options)
+	} else {
+		f.job.Announce = func(what string) {
+			bar.clear()
+			warn(cmd, "%s", what)
+		}
+		r, err = bench.RunJob(ctx, sc, f.Options, f.job)
+	}
 	bar.clear()
 	if r == nil {
 		return err

@@ -8,6 +8,7 @@ import (
 	"github.com/gpufeed/gpufeed/internal/bench"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
 	"github.com/gpufeed/gpufeed/internal/engine"
+	"github.com/gpufeed/gpufeed/internal/launch"
 )
 
 type benchFlags struct {
@@ -16,6 +17,7 @@ type benchFlags struct {
 
 	train scenario.Train
 	like  string
+	job   bench.Job
 
 	format  *format
 	outputs []string
@@ -51,6 +53,9 @@ func newBenchFlags(cmd *cobra.Command) *benchFlags {
 	durationFlag(cmd, &f.train.CheckpointEvery, "checkpoint-every", "train: the time between saves (default 30m)")
 	ratioFlag(cmd, &f.train.Scale, "scale", "train: shrink each step's bytes and time to this share (default: to fit --for)")
 
+	flags.Float64Var(&f.job.FLOPs, "flops-per-step", 0, "with CMD: one GPU's work on one batch, such as 3.2e14, for absolute MFU")
+	flags.Float64Var(&f.job.PeakFLOPS, "peak-flops", 0, "with CMD: one GPU's peak a second (default: dense BF16, for known models)")
+
 	f.format = formatFlag(cmd, asHTML)
 	flags.StringArrayVarP(&f.outputs, "output", "o", nil, "also save the result to this `file`: JSON, or by its ending .html or .txt")
 	flags.BoolVar(&f.print, "print", false, "print the scenario instead of running it")
@@ -62,18 +67,26 @@ func newBenchFlags(cmd *cobra.Command) *benchFlags {
 }
 
 // apply checks the flags against each other and the scenario, and carries them into it.
-func (f *benchFlags) apply(cmd *cobra.Command, sc *scenario.Scenario, job []string) error {
+func (f *benchFlags) apply(cmd *cobra.Command, sc *scenario.Scenario) error {
 	given := cmd.Flags().Changed
 	for name, v := range map[string]float64{
 		"size": float64(f.Size), "for": float64(f.For), "workers": float64(f.Workers), "gpus": float64(f.train.GPUs),
 		"max-gpus": float64(f.train.MaxGPUs), "target": f.train.Target, "scale": f.train.Scale, "checkpoint-every": float64(f.train.CheckpointEvery),
+		"flops-per-step": f.job.FLOPs, "peak-flops": f.job.PeakFLOPS,
 	} {
-		if given(name) && v <= 0 {
-			return usageError("--%s must be above 0", name)
+		if given(name) && (!(v > 0) || v > 1e30) {
+			return usageError("--%s must be a number above 0", name)
 		}
 	}
 	if f.direct || f.buffered {
 		f.Direct = &f.direct
+	}
+	if f.job.Args == nil && (given("flops-per-step") || given("peak-flops")) {
+		return usageError("--flops-per-step and --peak-flops are for a training command after --")
+	} else if f.job.Args != nil {
+		if advice := launch.OutOfReach("bench mixed --dir DIR", f.job.Args); advice != "" {
+			return usageError("%s", advice)
+		}
 	}
 	trainFlags := []string{"preset", "like", "gpus", "max-gpus", "target", "checkpoint", "checkpoint-every", "scale"}
 	if i := slices.IndexFunc(trainFlags, given); i >= 0 && sc.Train == nil {
@@ -84,6 +97,11 @@ func (f *benchFlags) apply(cmd *cobra.Command, sc *scenario.Scenario, job []stri
 	}
 	if given("workers") {
 		return usageError("train has the workers that its GPUs need; use --gpus")
+	}
+	if f.like != "" {
+		if err := bench.Like(sc, f.like); err != nil {
+			return err
+		}
 	}
 	sc.Train.Override(f.train)
 	return nil

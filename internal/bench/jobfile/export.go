@@ -73,6 +73,7 @@ func (e *exporter) begin(p scenario.Phase, r scenario.Role, suffix string) {
 	e.when(e.startsPhase, "stonewall")
 	e.when(!e.startsPhase, "new_group")
 	e.startsPhase = false
+	e.when(r.Dir != "" && r.Dir != "." && !strings.ContainsAny(r.Dir, ";#$\r\n"), "directory=%s", strings.ReplaceAll(r.Dir, ":", `\:`))
 	e.line("numjobs=%d", r.Workers)
 	length := r.For
 	if length == 0 {
@@ -127,6 +128,9 @@ func (e *exporter) pattern(r scenario.Role) {
 	}
 	if r.Access != scenario.Sequential && !r.WholeFiles {
 		rw = "rand" + rw
+	}
+	if r.Skip > 0 {
+		rw += ":" + fioSize(r.Skip)
 	}
 	e.line("rw=%s\nbs=%s", rw, fioSize(r.Block))
 	e.when(strings.HasSuffix(rw, "rw"), "rwmixwrite=%.0f", 100*r.Writes)

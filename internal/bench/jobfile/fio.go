@@ -112,6 +112,13 @@ func (f *fioJob) direction(values [2]int64, key string) int64 {
 
 func (f *fioJob) pattern() {
 	r := &f.role
+	if o := f.options["rw"]; strings.HasPrefix(o.value, "read:") || strings.HasPrefix(o.value, "write:") {
+		rw, skip, _ := strings.Cut(o.value, ":")
+		if n, err := f.size(skip); err == nil {
+			o.value, r.Skip = rw, n
+			f.options["rw"] = o
+		}
+	}
 	rw := f.word("rw", "read", "read", "write", "randread", "randwrite", "rw", "readwrite", "randrw")
 	writes := f.count("rwmixwrite", 100-f.count("rwmixread", 50, 0), 0)
 	switch strings.TrimPrefix(rw, "rand") {

@@ -159,7 +159,7 @@ func (w *worker) openFile(index int) (err error) {
 	return nil
 }
 
-func (w *worker) blocksPerFile() int64 { return (w.FileSize + w.Block - 1) / w.Block }
+func (w *worker) blocksPerFile() int64 { return (w.FileSize-1)/(w.Block+w.Skip) + 1 }
 
 // syncFiles makes what the worker wrote durable. A stopped phase does not wait for that.
 func (w *worker) syncFiles() error {

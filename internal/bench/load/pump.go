@@ -98,7 +98,7 @@ func (w *worker) submit(block uint64, pace *pacer) error {
 	} else {
 		f.file, block = &w.open[block/each], block%each
 	}
-	offset := int64(block) * w.Block
+	offset := int64(block) * (w.Block + w.Skip)
 	if w.Align > 0 && w.Access != scenario.Sequential {
 		if room := min(w.Block, w.FileSize-offset-w.Block+1); room > w.Align {
 			offset += w.rng.Int64N(room)

@@ -137,12 +137,13 @@ func (t *trainer) step(n int) bool {
 	}
 	now := t.run.now()
 	t.tally.DataWaitSeconds += (now - asked).Seconds()
-	end := now + t.Compute - t.overrun
+	end := now + t.Compute + t.Overhead - t.overrun
 	if !fed || !t.run.sleepUntil(end) {
 		return false
 	}
 	t.overrun = min(t.run.now()-end, t.Compute)
 	t.tally.Steps++
+	t.tally.OverheadSeconds += t.Overhead.Seconds()
 	return true
 }
 
@@ -162,7 +163,7 @@ func (t *trainer) checkpoint() bool {
 func (t *trainer) publish(partial bool) {
 	s := t.tally
 	s.GPUs, s.Partial, s.Seconds = t.GPUs, partial, (t.run.now() - t.began).Seconds()
-	if computing := s.Seconds - s.DataWaitSeconds - s.CheckpointSeconds; s.Steps > 0 {
+	if computing := max(s.Seconds-s.DataWaitSeconds-s.CheckpointSeconds-s.OverheadSeconds, 0); s.Steps > 0 {
 		s.Utilisation, s.WithoutCheckpoints = computing/s.Seconds, computing/(s.Seconds-s.CheckpointSeconds)
 	}
 	t.run.steps.Store(&s)

@@ -8,6 +8,8 @@ type Steps struct {
 	DataWaitSeconds   float64 `json:"data_wait_seconds"`
 	Checkpoints       int     `json:"checkpoints"`
 	CheckpointSeconds float64 `json:"checkpoint_seconds"`
+	// OverheadSeconds replays what a recorded job lost to other things than storage.
+	OverheadSeconds float64 `json:"overhead_seconds,omitempty"`
 	// Utilisation is the share of the time that was compute.
 	Utilisation float64 `json:"utilisation"`
 	// WithoutCheckpoints leaves their stalls out of the time, as MLPerf Storage does.

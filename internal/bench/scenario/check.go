@@ -73,7 +73,7 @@ func (r Role) problem() string {
 		{r.Kind == Checkpoint && r.Every <= 0, "a checkpoint needs `every` when its phase has no length"},
 		{r.Kind != Metadata && r.Operations != nil, "operations are for a metadata role"},
 		{r.Kind == Metadata && (len(r.Operations) == 0 || r.Writes > 0), "a metadata role needs operations, and takes no writes"},
-		{r.Verify && r.Kind != Metadata && (r.Block%page != 0 || r.Offset%page != 0 || r.Align > 0), "verify needs blocks and offsets in multiples of 4 KiB"},
+		{r.Verify && r.Kind != Metadata && (r.Block%page != 0 || r.Offset%page != 0 || r.Align > 0 || r.Skip > 0), "verify needs blocks and offsets in multiples of 4 KiB"},
 		{r.Verify && r.Writes > 0 && (r.Access == Uniform || r.Sharing == Shared && r.Workers > 1), "verify cannot tell which of two overlapping writes came last; use `access: random` and files that workers do not share"},
 	} {
 		if rule.broken {

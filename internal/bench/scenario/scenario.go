@@ -129,6 +129,7 @@ type Role struct {
 
 	Access     Access
 	Align      int64 // of random offsets; 0 is Block
+	Skip       int64 // bytes passed over after each sequential block
 	Writes     float64
 	WholeFiles bool // an operation is a file, not a block
 	OpenFiles  int  // for each worker at a time; 0 is all

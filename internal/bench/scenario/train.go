@@ -14,6 +14,7 @@ import (
 type Demand struct {
 	Compute        time.Duration // for one step
 	Preprocess     time.Duration // a reader's time on one batch, besides reading it
+	Overhead       time.Duration // that each step loses whatever the storage does
 	Batch          int           // samples in a step
 	SampleSize     int64
 	SamplesPerFile int
@@ -112,6 +113,7 @@ type Steps struct {
 	GPUs, Readers, Prefetch int
 	Inline                  bool
 	Compute, Preprocess     time.Duration
+	Overhead                time.Duration
 	Reads                   float64 // operations of the dataset role in a batch
 	// Cycle is the steps after which the pattern repeats: every reader has
 	// delivered, and a checkpoint, if there is one, has been written.
@@ -141,6 +143,7 @@ func (t Train) Shrunk(duration time.Duration, size int64) Demand {
 	d.Batch = max(int(samples), 1)
 	d.Compute = time.Duration(scale * float64(d.Compute))
 	d.Preprocess = time.Duration(scale * float64(d.Preprocess))
+	d.Overhead = time.Duration(scale * float64(d.Overhead))
 	return d
 }
 
@@ -151,7 +154,7 @@ func (t Train) Phase(gpus int, duration time.Duration, size int64) Phase {
 	d := t.Shrunk(duration, size)
 	steps := &Steps{
 		GPUs: gpus, Readers: d.Readers, Prefetch: d.Prefetch, Inline: d.Inline,
-		Compute: d.Compute, Preprocess: d.Preprocess, Reads: float64(d.Batch), Cycle: d.Readers,
+		Compute: d.Compute, Preprocess: d.Preprocess, Overhead: d.Overhead, Reads: float64(d.Batch), Cycle: d.Readers,
 	}
 	dataset := Role{Kind: Dataset, Workers: gpus * d.Readers, Block: d.ReadSize, Depth: 1}
 	if d.SamplesPerFile == 1 {
