@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -100,6 +101,7 @@ func collect(ctx context.Context, st store.Store, location string) (files, uncom
 			return err
 		}
 		if stamp, _ := commit.DirStamp(ctx, st, dir); stamp.Ranks > 0 {
+			files = append(files, store.Join(dir, commit.ShardMarker))
 			for rank := range stamp.Ranks {
 				files = append(files, store.Join(dir, commit.ShardFile(stamp.ID, rank)))
 			}
@@ -154,7 +156,7 @@ func verifyFile(ctx context.Context, st store.Store, name string) (FileCheck, er
 	}
 	defer o.Close()
 	check.Bytes = o.Info().Size
-	layout, err := format.Parse(store.Reader(o))
+	layout, err := layoutOf(name, store.Reader(o))
 	if errors.Is(err, format.ErrUnknown) && isLegacy(o) {
 		check.Format, check.Unchecked = format.Torch, true
 		return check, nil
@@ -182,6 +184,19 @@ func verifyFile(ctx context.Context, st store.Store, name string) (FileCheck, er
 		check.Problems = append(check.Problems, fmt.Sprintf("nor do %d more", len(bad)-maxProblems))
 	}
 	return check, err
+}
+
+func layoutOf(name string, r *io.SectionReader) (format.Layout, error) {
+	if base := path.Base(name); base == commit.ShardMarker || commit.IsShardFile(base) {
+		stamp, err := format.ReadStamp(r)
+		if errors.Is(err, format.ErrNoStamp) {
+			err = fmt.Errorf("%w: its stamp is missing, so it was cut short", format.ErrDamaged)
+		}
+		if err != nil || base == commit.ShardMarker {
+			return stamp.Appended(r.Size()), err
+		}
+	}
+	return format.Parse(r)
 }
 
 // isLegacy recognises the bare pickle that torch.save wrote before version 1.6, by its magic number.

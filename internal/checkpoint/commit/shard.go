@@ -28,6 +28,12 @@ const ShardMarker = ".metadata"
 // ShardFile names one rank's data.
 func ShardFile(attempt string, rank int) string { return fmt.Sprintf("__%d_%s.distcp", rank, attempt) }
 
+// IsShardFile reports whether name is one that ShardFile gives.
+func IsShardFile(name string) bool {
+	m := shardName.FindStringSubmatch(name)
+	return m != nil && m[3] == "distcp"
+}
+
 func receiptFile(attempt string, rank int) string {
 	return fmt.Sprintf("__%d_%s.receipt", rank, attempt)
 }

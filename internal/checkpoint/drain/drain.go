@@ -161,7 +161,8 @@ func (d *drainer) admit(c spool.Contents) error {
 		d.jobs[id] = newJob(entry, d.spool)
 	}
 	maps.DeleteFunc(d.jobs, func(id string, j *job) bool {
-		return j.step == idle && j.released && !slices.Contains(c.Saves, id)
+		_, listed := slices.BinarySearch(c.Saves, id)
+		return j.released && !listed
 	})
 	for _, id := range c.Orders {
 		if j := d.jobs[id]; j != nil && j.step != idle {
@@ -175,6 +176,7 @@ func (d *drainer) admit(c spool.Contents) error {
 		d.alone = time.Time{}
 	case d.alone.IsZero():
 		d.alone = time.Now()
+		d.pacer.hurry(true) // no dataset reads are left to protect, and the job may be about to go
 	}
 	return nil
 }

@@ -163,8 +163,7 @@ func (j *job) fail(err error) {
 func (j *job) keepWaiting(outcome commit.Outcome) {
 	if j.waitingSince.IsZero() {
 		j.waitingSince = time.Now()
-	}
-	if waited := time.Since(j.waitingSince).Seconds(); j.Save.Timeout > 0 && waited > j.Save.Timeout {
+	} else if waited := time.Since(j.waitingSince).Seconds(); j.Save.Timeout > 0 && waited > j.Save.Timeout {
 		j.Status.Failures = max(j.Status.Failures, len(quickRetries))
 		j.fail(fmt.Errorf("after %s, %s", units.Seconds(waited), outcome.Note))
 		return

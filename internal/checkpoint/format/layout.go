@@ -17,10 +17,11 @@ import (
 // Kind names a file format.
 type Kind string
 
-// The formats that hold tensors.
+// The formats that hold tensors, and the index of a sharded checkpoint.
 const (
 	Torch       Kind = "torch"
 	Safetensors Kind = "safetensors"
+	Index       Kind = "index"
 )
 
 var (

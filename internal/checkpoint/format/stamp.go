@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"strconv"
 	"strings"
@@ -28,6 +29,7 @@ type Stamp struct {
 	Name   string // a digest of the name it was saved under
 	Series string // a digest of its retention series; empty if it is to be kept
 	Ranks  int    // how many parts a sharded checkpoint has
+	CRC    uint32 // of the bytes before an appended stamp; other files have their own checksums
 }
 
 // After orders saves by time.
@@ -37,8 +39,8 @@ func (s Stamp) After(other Stamp) bool {
 
 // encode uses no character that JSON escapes, since safetensors holds it in a string.
 func (s Stamp) encode(fileSize int64) ([]byte, error) {
-	text := fmt.Sprintf("%sid=%s time=%d size=%d name=%s series=%s ranks=%d",
-		stampMagic, s.ID, s.Time, fileSize, s.Name, s.Series, s.Ranks)
+	text := fmt.Sprintf("%sid=%s time=%d size=%d name=%s series=%s ranks=%d crc=%08x",
+		stampMagic, s.ID, s.Time, fileSize, s.Name, s.Series, s.Ranks, s.CRC)
 	if len(text) > StampSize || !IsToken(s.ID) {
 		return nil, fmt.Errorf("the save's identifier %q does not fit in a stamp", s.ID)
 	}
@@ -54,8 +56,14 @@ func IsToken(s string) bool {
 
 // AppendStamp ends data with a stamp, for files whose readers ignore trailing bytes.
 func AppendStamp(data []byte, s Stamp) ([]byte, error) {
+	s.CRC = crc32.ChecksumIEEE(data)
 	stamp, err := s.encode(int64(len(data)) + StampSize)
 	return append(data, stamp...), err
+}
+
+// Appended describes a file that ends in this stamp, so that it can be checked like the others.
+func (s Stamp) Appended(fileSize int64) Layout {
+	return Layout{Kind: Index, Sections: []Section{{Name: "index", Size: fileSize - StampSize, CRC: s.CRC, HasCRC: true}}}
 }
 
 // ReadStamp finds the stamp at the end of a file or at the start of a safetensors header.
@@ -87,8 +95,9 @@ func parseStamp(text []byte) (s Stamp, fileSize int64, ok bool) {
 	when, errTime := strconv.ParseInt(fields["time"], 10, 64)
 	fileSize, errSize := strconv.ParseInt(fields["size"], 10, 64)
 	ranks, errRanks := strconv.Atoi(fields["ranks"])
-	s = Stamp{ID: fields["id"], Time: when, Name: fields["name"], Series: fields["series"], Ranks: ranks}
-	return s, fileSize, errors.Join(errTime, errSize, errRanks) == nil && IsToken(s.ID) && ranks >= 0 && ranks <= MaxRanks
+	crc, errCRC := strconv.ParseUint(fields["crc"], 16, 32)
+	s = Stamp{ID: fields["id"], Time: when, Name: fields["name"], Series: fields["series"], Ranks: ranks, CRC: uint32(crc)}
+	return s, fileSize, errors.Join(errTime, errSize, errRanks, errCRC) == nil && IsToken(s.ID) && ranks >= 0 && ranks <= MaxRanks
 }
 
 // MaxRanks bounds the parts of one checkpoint.

@@ -19,6 +19,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,7 +79,7 @@ func (s Spool) Path(name string) string { return filepath.Join(s.Dir, name) }
 
 // Contents is a look at a spool.
 type Contents struct {
-	Saves, Orders []string        // identifiers, each writer's in order
+	Saves, Orders []string        // identifiers, sorted
 	Writers       map[string]bool // whether each is alive
 	Slots         map[string]string
 }
@@ -108,6 +109,7 @@ func (s Spool) Read() (Contents, error) {
 			c.Orders = append(c.Orders, id)
 		}
 	}
+	slices.Sort(c.Saves)
 	return c, nil
 }
 
