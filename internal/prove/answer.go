@@ -102,7 +102,7 @@ func noun(direction gds.Direction) string {
 func spell(a gds.Amount, estimated bool) string {
 	var parts []string
 	if a.Bytes > 0 && estimated {
-		parts = append(parts, "about "+units.BinaryBytes(a.Bytes))
+		parts = append(parts, units.BinaryBytes(a.Bytes)+" (estimate)")
 	} else if a.Bytes > 0 {
 		parts = append(parts, units.BinaryBytes(a.Bytes))
 	}

@@ -140,7 +140,7 @@ func (r Record) facts() report.Facts {
 	add("gpufeed", gds.Version(e.Gpufeed))
 	facts.Add("Versions", strings.Join(versions, ", "))
 	for _, v := range r.Mounts {
-		facts.Add("Mount", fmt.Sprintf("%s: %s; doctor expects cuFile reads %s, writes %s", v.Mount, v.Storage, v.Read.Expect, v.Write.Expect))
+		facts.Add("Mount", fmt.Sprintf("%s: %s; doctor predicts read: %s, write: %s", v.Mount, v.Storage, v.Read.Expect, v.Write.Expect))
 	}
 	facts.Add("Evidence", strings.Join(r.Coverage.Evidence, "; "))
 	return facts

@@ -44,6 +44,7 @@ func (j *judge) add(flows ...gds.Flow) {
 		if i < 0 {
 			i, j.Flows = len(j.Flows), append(j.Flows, gds.Flow{
 				PID: f.PID, Process: f.Process, Mount: f.Mount, Device: f.Device, FileSystem: f.FileSystem, Direction: f.Direction, HostWide: f.HostWide,
+				Evidence: []string{},
 			})
 		}
 		j.Flows[i].Merge(f)
@@ -71,7 +72,7 @@ func (j *judge) has(direction gds.Direction) bool {
 // unsure is I/O that may have happened, by a path that is not known.
 func unsure(pid int, direction gds.Direction, code, summary, remedy string) gds.Flow {
 	return gds.Flow{
-		PID: pid, Direction: direction, Tally: gds.Tally{Unknown: output.Some()}, Evidence: []string{},
+		PID: pid, Direction: direction, Tally: gds.Tally{Unknown: output.Some()},
 		Reasons: []gds.Finding{{Code: code, Severity: gds.Unchecked, Summary: summary, Remedy: remedy}},
 	}
 }
@@ -99,7 +100,7 @@ func inCompatMode(p output.Process, flows []gds.Flow) []gds.Flow {
 		if f.Direct.Any() {
 			flows = append(flows, unsure(p.PID, f.Direction, "contradiction", "The log announces compatibility mode for this process, yet direct I/O shows too",
 				"If the log holds several runs with one process ID, judge each alone."))
-		} else if f.Unknown.Any() {
+		} else if f.Unknown.Any() && len(p.Failures) == 0 { // a call on a refused file moves nothing
 			flows[i].Compat, flows[i].Unknown, flows[i].Reasons = f.Compat.Plus(f.Unknown), gds.Amount{}, nil
 		}
 	}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gpufeed/gpufeed/internal/gds"
 	"github.com/gpufeed/gpufeed/internal/gds/output"
-	"github.com/gpufeed/gpufeed/internal/prove/watch"
 	"github.com/gpufeed/gpufeed/internal/text"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
@@ -26,8 +25,7 @@ func (j *judge) probed(run ProbeRun) {
 			continue
 		}
 		// Everything here is one process on one file, though some evidence names neither.
-		f := flowOf(watch.Count{CountKey: watch.CountKey{PID: run.PID, Place: run.Place, Direction: direction}, Process: "probe"}, "")
-		f.Evidence = []string{}
+		f := gds.Flow{PID: run.PID, Process: "probe", Mount: run.Mount, Device: run.Device, FileSystem: run.FileSystem, Direction: direction}
 		for _, g := range j.Flows {
 			if g.Direction == direction {
 				f.Merge(g)

@@ -99,11 +99,11 @@ func lintVariable(name, value string, library gds.Version) []gds.Finding {
 	if i < 0 {
 		names := make([]string, len(variables))
 		for j, v := range variables {
-			names[j] = v.name
+			names[j] = strings.TrimPrefix(v.name, prefix)
 		}
 		// Build scripts use the prefix too (CUFILE_HOME), so only a near miss is worth a word.
-		if meant := text.Closest(strings.Replace(name, "_ENV_", "_", 1), names); meant != "" {
-			return ignored("config-variable-ignored", "libcufile silently ignores "+name, "", "The real variable is "+meant+".")
+		if meant := text.Closest(strings.TrimPrefix(strings.TrimPrefix(name, prefix), "ENV_"), names); meant != "" {
+			return ignored("config-variable-ignored", "libcufile silently ignores "+name, "", "The real variable is "+prefix+meant+".")
 		}
 		return nil
 	}

@@ -13,11 +13,13 @@ import (
 	"github.com/gpufeed/gpufeed/internal/host"
 )
 
+const prefix = "CUFILE_"
+
 // Load reads the configuration that a process with this environment would get.
 func Load(root host.Root, environ []string) Config {
 	c := Config{Env: map[string]string{}}
 	for _, pair := range environ {
-		if name, value, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "CUFILE_") {
+		if name, value, _ := strings.Cut(pair, "="); strings.HasPrefix(name, prefix) {
 			c.Env[name] = value
 		}
 	}

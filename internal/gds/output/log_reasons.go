@@ -31,6 +31,7 @@ var logReasons = []logReason{
 	{message: "posix write for unaligned writes", cause: gds.UnalignedWrites, direction: gds.Write},
 	{message: "Writes disabled by config", cause: gds.WritesOff, direction: gds.Write},
 	{message: "host_mem: true", cause: gds.HostBuffer},
+	{message: "is_host_mem =  1", cause: gds.HostBuffer},
 	{message: "IOCTL failed io-type", cause: gds.IOFailed},
 	{message: "cufile_posix_read failed", cause: gds.IOFailed, direction: gds.Read},
 	{message: "cufile_posix_write failed", cause: gds.IOFailed, direction: gds.Write},

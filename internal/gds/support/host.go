@@ -147,9 +147,10 @@ func acsWarnings(h survey.Host) findings {
 	var on []string
 	unread := 0
 	for _, d := range h.PCI {
-		if d.ACS == gds.Yes {
+		switch d.ACS {
+		case gds.Yes:
 			on = append(on, d.Address)
-		} else if d.ACS == gds.Unsure {
+		case gds.Unsure:
 			unread++
 		}
 	}

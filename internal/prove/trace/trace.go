@@ -41,10 +41,12 @@ type Event struct {
 	Ops, Bytes, Asked, Errors, Bounced uint64
 }
 
-// Lost counts the events that found the kernel's table full.
+// Lost counts what the trace missed. The first two found the kernel's table full.
 type Lost struct {
 	Syscalls uint64 `json:"syscalls,omitempty"`
 	CuFile   uint64 `json:"cufile,omitempty"`
+	// Skipped counts the system calls and forks, of any process, for which a preemptible kernel did not run the trace.
+	Skipped uint64 `json:"skipped,omitempty"`
 }
 
 const (
@@ -56,11 +58,12 @@ type maps struct{ tracked, counts, epoch, control, blank *ebpf.Map }
 
 // Tracer is a running trace. It is not safe for concurrent use.
 type Tracer struct {
-	layout    layout
-	maps      maps
-	epoch     uint32
-	libraries []os.FileInfo
-	// entries holds the links on cuFile's calls, links all the others, and owned the maps.
+	layout      layout
+	maps        maps
+	epoch       uint32
+	libraries   []os.FileInfo
+	tracepoints []*ebpf.Program
+	// entries holds the links on cuFile's calls, links all the others, and owned what they use.
 	entries, links, owned []io.Closer
 }
 
@@ -129,7 +132,7 @@ func (t *Tracer) attachTracepoint(name string, write func(*assembler)) error {
 	if err != nil {
 		return fmt.Errorf("tracing %s: %w", name, err)
 	}
-	defer program.Close()
+	t.tracepoints, t.owned = append(t.tracepoints, program), append(t.owned, program)
 	attached, err := link.AttachRawTracepoint(link.RawTracepointOptions{Name: name, Program: program})
 	if err != nil {
 		return fmt.Errorf("tracing %s: %w", name, err)
@@ -218,8 +221,14 @@ func (t *Tracer) Stop(take func(Event)) Lost {
 	t.drain(take, t.epoch+1)
 	var c control
 	_ = t.maps.control.Lookup(uint32(0), &c)
+	lost := Lost{Syscalls: c.Lost[0], CuFile: c.Lost[1]}
+	for _, program := range t.tracepoints {
+		if stats, err := program.Stats(); err == nil {
+			lost.Skipped += stats.RecursionMisses
+		}
+	}
 	t.Close()
-	return Lost{Syscalls: c.Lost[0], CuFile: c.Lost[1]}
+	return lost
 }
 
 // Close abandons the trace.

@@ -28,6 +28,7 @@ type follower struct {
 	dir     string
 	parser  output.Parser
 	excerpt strings.Builder
+	bytes   uint64
 	logs    map[string][]*segment // by name, oldest first
 
 	events int             // an inotify descriptor, or -1
@@ -125,6 +126,7 @@ func (f *follower) readSegment(s *segment) (more bool) {
 }
 
 func (f *follower) line(line string) {
+	f.bytes += uint64(len(line))
 	if f.parser.Line(line) && f.excerpt.Len() < maxExcerpt && !strings.Contains(line, "dc key") && !strings.Contains(line, "_KEY") {
 		f.excerpt.WriteString(line)
 	}

@@ -100,10 +100,10 @@ func (l *ledger) placeOfDevice(device string) Place {
 	return best
 }
 
-var notData = regexp.MustCompile(`^/(proc|sys|dev|etc|run|bin|sbin|lib\w*|usr/(local/)?(s?bin|lib\w*|include|cuda[^/]*)|` +
+var notData = regexp.MustCompile(`^/(proc|sys|dev|etc|run|bin|sbin|lib(32|64|exec)?|usr/(local/)?(s?bin|lib(32|64|exec)?|include|cuda[^/]*)|` +
 	`usr/share/(locale|zoneinfo|fonts|terminfo|ca-certificates)|var/(cache|log))/|^/(memfd:|SYSV|$)|` +
 	`/(site-packages|dist-packages|__pycache__|lib/python\d[^/]*|lib/locale|\.nv|\.triton|torchinductor_[^/]*)/|` +
-	`\.(py[cz]?|sh|log|so(\.[\d.]+)?)$|/pyvenv\.cfg$`)
+	`\.(py[cz]?|sh|log|so(\.[\d.]+)?)$|/(pyvenv\.cfg|cufile\.json|openssl\.cnf)$`)
 
 // isData tells a job's data from its code, logs and system files. Named folders settle the matter.
 func (l *ledger) isData(file string) bool {
@@ -186,9 +186,12 @@ func (l *ledger) sum(c Count) {
 	}
 	sum.Ops, sum.Bytes, sum.Asked = sum.Ops+c.Ops, sum.Bytes+c.Bytes, sum.Asked+c.Asked
 	sum.Errors, sum.Bounced = sum.Errors+c.Errors, sum.Bounced+c.Bounced
-	if len(sum.Files) < examples {
+	if c.Bytes > sum.busiest { // the best example comes first
+		sum.busiest, sum.Files = c.Bytes, gds.Union(slices.Clone(c.Files), sum.Files...)
+	} else {
 		sum.Files = gds.Union(sum.Files, c.Files...)
 	}
+	sum.Files = sum.Files[:min(len(sum.Files), examples)]
 }
 
 // close returns the counts in a fixed order.
@@ -201,7 +204,6 @@ func (l *ledger) close() []Count {
 	}
 	var counts []Count
 	for _, c := range l.counts {
-		slices.Sort(c.Files)
 		counts = append(counts, *c)
 	}
 	slices.SortFunc(counts, func(a, b Count) int {

@@ -56,7 +56,7 @@ func (s *Session) run() {
 				}
 			}
 			for i := range chores {
-				chores[i].doIfDue()
+				chores[i].doIfDue(time.Since(s.began))
 			}
 			select {
 			case <-s.stop:
@@ -67,7 +67,7 @@ func (s *Session) run() {
 	}()
 }
 
-func (c *chore) doIfDue() {
+func (c *chore) doIfDue(age time.Duration) {
 	began := time.Now()
 	if began.Before(c.due) {
 		return
@@ -75,7 +75,7 @@ func (c *chore) doIfDue() {
 	c.work()
 	c.due = time.Now().Add(c.rest)
 	if c.paced {
-		c.due = c.due.Add(min(restFactor*time.Since(began), 2*time.Second))
+		c.due = c.due.Add(min(restFactor*time.Since(began), age/4, 2*time.Second)) // a short job still gets samples
 	}
 }
 
@@ -258,6 +258,7 @@ func (s *Session) endCommand() {
 	}
 	if s.tracer == nil {
 		o.Totals = childTotals()
+		o.Totals[gds.Write] -= min(s.follower.bytes, o.Totals[gds.Write])
 	}
 }
 

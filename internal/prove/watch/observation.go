@@ -110,6 +110,7 @@ type Count struct {
 	Errors  uint64   `json:"errors,omitempty"`
 	Bounced uint64   `json:"gpu_bounced,omitempty"`
 	Files   []string `json:"files,omitempty"` // a few examples
+	busiest uint64   // the bytes of the first of them
 }
 
 // Amount is what succeeded.

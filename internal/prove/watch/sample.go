@@ -39,11 +39,7 @@ type openFile struct {
 	access uint64
 }
 
-func newFamily(root int) *family {
-	f := &family{members: map[int]*member{}, known: map[int]bool{root: true}}
-	f.add(root, 0)
-	return f
-}
+func newFamily() *family { return &family{members: map[int]*member{}} }
 
 func (f *family) add(pid, parent int) *member {
 	m := &member{pid: pid, parent: parent, name: host.Live.Text(host.Proc(pid, "comm")), moved: map[gds.Direction]uint64{}}
@@ -73,7 +69,7 @@ func (f *family) refresh() []*member {
 	parents, present := map[int]int{}, map[int]bool{}
 	for _, name := range host.Live.Names("proc") {
 		if pid, err := strconv.Atoi(name); err == nil {
-			if present[pid] = true; !f.known[pid] {
+			if present[pid] = true; !f.known[pid] && (f.members[pid] == nil || f.members[pid].gone) {
 				parents[pid], _ = state(pid)
 			}
 		}

@@ -59,7 +59,7 @@ type Session struct {
 }
 
 func newSession(o Options, pid int) (*Session, error) {
-	s := &Session{options: o, ledger: newLedger(o.Data), users: map[int]*User{}, starting: map[int]time.Time{}}
+	s := &Session{options: o, ledger: newLedger(o.Data), family: newFamily(), users: map[int]*User{}, starting: map[int]time.Time{}}
 	s.seen.Data = o.Data
 	var err error
 	if s.tracer, err = trace.Start(pid); err != nil {
@@ -79,7 +79,8 @@ func Prepare(o Options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	level := "TRACE" // the only level that gives each transfer's direction, size and path
+	s.family.refresh() // to know the strangers now, and not while the job is starting
+	level := "TRACE"   // the only level that gives each transfer's direction, size and path
 	if s.probing() {
 		for _, library := range o.Libraries[:min(len(o.Libraries), maxEarlyLibraries)] {
 			if _, err := s.tracer.Attach(library); err == nil || o.Evidence == Probes {
@@ -137,7 +138,7 @@ func (s *Session) Begin(pid int) {
 	if s.tracer != nil {
 		s.tracer.Forget(os.Getpid())
 	}
-	s.family = newFamily(pid)
+	s.family.add(pid, 0)
 	s.run()
 }
 
@@ -153,7 +154,8 @@ func Attach(pid int, o Options) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.seen.Attached, s.family = true, newFamily(pid)
+	s.seen.Attached = true
+	s.family.add(pid, 0)
 	s.family.refresh()
 	s.ledger.learnMounts(pid)
 	for _, m := range s.family.living() {

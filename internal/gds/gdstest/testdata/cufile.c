@@ -82,6 +82,7 @@ status cuFileDriverOpen(void) {
 	while (is("STANDIN_FAIL", "hang")) pause();
 	if (is("STANDIN_FAIL", "crash")) raise(SIGKILL);
 	if (is("STANDIN_READ", "compat") && is("STANDIN_WRITE", "compat")) say(ERROR, "running in compatible mode");
+	say(TRACE, "POSIX buffer pool initialized for GPU 0");
 	say(INFO, "CUFile initialization complete");
 	return (status){0, 0};
 }
