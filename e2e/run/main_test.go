@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -96,7 +94,11 @@ func slowServer(t testing.TB, d time.Duration) *httptest.Server {
 	return server
 }
 
-func exists(path ...string) bool {
-	_, err := os.Stat(filepath.Join(path...))
-	return err == nil
+func procOf(cmd *exec.Cmd) string { return fmt.Sprint("/proc/", cmd.Process.Pid) }
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
 }

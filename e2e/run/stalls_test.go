@@ -33,7 +33,7 @@ func planted(args ...string) []string { return job("planted.py", args...) }
 // inCgroup runs a command in a new cgroup with one setting, named as in version 1 and in version 2.
 func inCgroup(t *testing.T, controller string, v1, v2 [2]string, command []string) []string {
 	dir, setting := "/sys/fs/cgroup", v2
-	if exists(dir, controller, "tasks") {
+	if _, err := os.Stat(filepath.Join(dir, controller, "tasks")); err == nil {
 		dir, setting = filepath.Join(dir, controller), v1
 	}
 	dir = filepath.Join(dir, "gpufeed-test-"+strconv.Itoa(os.Getpid()))
@@ -109,7 +109,7 @@ func TestStallInSwap(t *testing.T) {
 		t.Skip("this machine has no swap")
 	}
 	limit := strconv.Itoa(380 << 20)
-	command := inCgroup(t, "memory", [2]string{"memory.limit_in_bytes", limit}, [2]string{"memory.max", limit}, planted("--sample", "hungry", "--workers", "1", "--step", "0.005", "--batches", "300"))
+	command := inCgroup(t, "memory", [2]string{"memory.limit_in_bytes", limit}, [2]string{"memory.max", limit}, planted("--sample", "hungry", "--workers", "1"))
 	expect(t, profile(t, command...), "memory-pressure", "")
 }
 
@@ -168,4 +168,12 @@ func TestThePredictedSpeedupComesTrue(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFashionMNISTAsLooseFiles(t *testing.T) {
+	images := t.TempDir()
+	testkit.Finish(t, testkit.Command(t, testkit.Python(), testkit.Repo("examples", "make_images.py"), images, "--fashion-mnist", "--count", "3000")).Want(t, 0)
+	m := slowfs.Temp(t, images, delay(slowfs.Open, 10*time.Millisecond))
+	p := profile(t, "env", "CUDA_VISIBLE_DEVICES=", testkit.Python(), testkit.Repo("examples", "train_images.py"), m.Dir, "--workers", "2", "--steps", "60")
+	expect(t, p, "storage-metadata", m.Dir)
 }

@@ -19,7 +19,7 @@ def loader(iterable: Iterable[T], name: str | None = None) -> Iterable[T]:
 
     Outside `gpufeed run` this returns the iterable itself. `name` labels it in the report.
     """
-    timer = _probe.timer()
+    timer = _probe.current_timer()
     # A DataLoader is timed already, along with its workers.
     if timer is None or any(
         c.__module__ == "torch.utils.data.dataloader" for c in type(iterable).__mro__

@@ -93,7 +93,7 @@ class Samples(Dataset):
 
     def hungry(self, _):
         self.kept = self.kept or bytearray(b"x") * (400 << 20)
-        for _ in range(100):
+        for _ in range(1000):
             self.kept[random.randrange(len(self.kept))] = 1
         return torch.zeros(8)
 

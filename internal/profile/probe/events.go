@@ -69,22 +69,28 @@ type Work struct {
 
 // News is something that a process says once or rarely.
 type News struct {
-	PID    int
-	Worker bool
-	Rank   *int
-	Note   string
-	GPU    *struct{ Name, UUID string }
-	Loader *struct {
-		Number int
-		Name   string
-		recording.Loader
-	}
-	Workers *struct {
-		Loader int
-		PIDs   []int
-	}
+	PID     int
+	Worker  bool
+	Rank    *int
+	Note    string
+	GPU     *struct{ Name, UUID string }
+	Loader  *Loader
+	Workers *Workers
 	// Save describes the next span of that kind.
 	Save *Saving
+}
+
+// Loader describes the loader that a process's spans know by Number.
+type Loader struct {
+	Number int
+	Name   string
+	recording.Loader
+}
+
+// Workers are the processes that a loader has just started.
+type Workers struct {
+	Loader int
+	PIDs   []int
 }
 
 // Saving is how and where a checkpoint is saved.

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 _PATCHES = {
     "torch": "frameworks.announce",
     "torch._dynamo.eval_frame": "frameworks.hide_from_compiler",
+    "torch._dynamo.convert_frame": "frameworks.yield_to_compiler",
     "torch.optim.optimizer": "frameworks.count_steps",
-    "torch._tensor": "copies.patch",
     "torch.utils.data.dataloader": "loaders.patch_loader",
     "torch.utils.data._utils.fetch": "loaders.patch_fetchers",
     "torch.serialization": "saves.patch",
@@ -106,6 +106,6 @@ def install(folder: str) -> None:
     sys.meta_path.insert(0, Finder(folder))
 
 
-def timer() -> Timer | None:
+def current_timer() -> Timer | None:
     """Return this process's timer, or None outside `gpufeed run`."""
     return next((f.timer for f in sys.meta_path if isinstance(f, Finder)), None)

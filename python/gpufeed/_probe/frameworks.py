@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Iterator
 from types import CodeType
@@ -23,6 +24,18 @@ def count_steps(module: Any, timer: Timer) -> None:
     module.register_optimizer_step_post_hook(stepped)
 
 
+def yield_to_compiler(convert_frame: Any, timer: Timer) -> None:
+    """Put Tensor's own methods back before torch.compile looks at them."""
+    compile_frame = convert_frame._compile
+
+    @functools.wraps(compile_frame)
+    def unwrapped_first(*args: Any, **kwargs: Any) -> Any:
+        timer.copies.unwrap()
+        return compile_frame(*args, **kwargs)
+
+    convert_frame._compile = unwrapped_first
+
+
 def hide_from_compiler(eval_frame: Any, _: Timer) -> None:
     """Keep torch.compile from compiling the probe when it runs between a job's graphs."""
     for name, module in list(sys.modules.items()):
@@ -36,7 +49,7 @@ def _code_in(thing: Any, module: str) -> Iterator[CodeType]:
         yield thing
         inner = [c for c in thing.co_consts if isinstance(c, CodeType)]
     else:
-        members = vars(thing).values()
+        members = getattr(thing, "__dict__", {}).values()
         inner = [m for m in members if getattr(m, "__module__", None) == module]
         inner += [thing.__code__] if hasattr(thing, "__code__") else []
     for item in inner:

@@ -10,8 +10,9 @@ from time import monotonic_ns
 from typing import Any
 
 from . import queues
+from .guard import harmless
 from .ring import FETCH, START, STOP
-from .timer import Timer, harmless, thread_number
+from .timer import Timer, thread_number
 
 
 class _Epoch:

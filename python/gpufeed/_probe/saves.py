@@ -10,8 +10,9 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
+from .guard import harmless
 from .ring import SAVE
-from .timer import Timer, harmless
+from .timer import Timer
 
 _LIGHTNING = [("Trainer.save_checkpoint", "lightning", 1, "filepath")]
 

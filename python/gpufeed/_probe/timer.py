@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import os
-import signal
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from time import monotonic_ns
 from typing import Any, TypeVar
 
+from .copies import Copies
 from .gpu import GpuClock
-from .ring import FETCH, LAST, Ring
+from .guard import harmless
+from .ring import COPY, FETCH, LAST, PAGEABLE_COPY, Ring
 
 T = TypeVar("T")
 
@@ -25,27 +24,6 @@ _MOST_LOADERS = 16
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 
 
-def harmless(method: Callable[..., T]) -> Callable[..., T | None]:
-    """Turn a fault in the probe into a note, and stop timing. The first argument is the timer."""
-
-    @functools.wraps(method)
-    def guarded(timer: Timer, *args: Any) -> T | None:
-        try:
-            return method(timer, *args)
-        except Exception as error:
-            if _from_signal_handler(error):
-                raise
-            timer.stop(f"the probe stopped after an error in {method.__name__}: {error!r}")
-            return None
-
-    return guarded
-
-
-def _from_signal_handler(error: Exception) -> bool:
-    handlers = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
 class Timer:
     """A process's probe. Spans do not nest: the outermost is the wait, so a save counts once."""
 
@@ -53,6 +31,7 @@ class Timer:
         self._folder = folder
         self._rings: list[Ring] = []  # a forked child keeps its parent's, so that none is closed
         self._auditing = False
+        self.copies = Copies(self)
         # Replaced by torch's own test, which torch.compile evaluates as true while it traces.
         self.tracing: Callable[[], bool] = bool
         self._reset()
@@ -60,6 +39,7 @@ class Timer:
         atexit.register(self._finish)
 
     def _reset(self) -> None:
+        self.copies.unwrap()
         self.ring: Ring | None = None
         self.gpu = GpuClock()
         self.is_worker = False
@@ -87,6 +67,7 @@ class Timer:
         if not self._stopped:
             self._stopped = True
             self.note(why)
+            self.copies.unwrap()
         if self.ring is not None:
             self.ring.leave()
 
@@ -119,6 +100,8 @@ class Timer:
         ring = self.connect()
         if not self._introduced:
             self._introduce(ring)
+        if kind not in (COPY, PAGEABLE_COPY):
+            self.copies.unwrap()
         self.source, self.bytes = (0, 0), 0
         self.gpu.begin(ring)
         self._since = monotonic_ns()
@@ -134,6 +117,8 @@ class Timer:
         fields = (kind, since, now, self._step, loader, *self.source, self.bytes, on_gpu)
         self._batches += kind == FETCH
         self.ring.write(b"s %d %d %d %d %d %d %d %d %d\n" % fields)
+        if kind == FETCH and on_gpu:
+            self.copies.arrived(loader)
 
     @property
     def _step(self) -> int:
@@ -155,6 +140,7 @@ class Timer:
         if not self._updates and not self._batches:
             self._trainer = threading.get_ident()
         if self.on_training_thread():
+            self.copies.unwrap()
             if self._updates % 128 == 0:
                 self.gpu.follow(optimizer, self.connect())
             self._updates += 1

@@ -1,0 +1,28 @@
+export CGO_ENABLED := 0
+
+COMMIT  := $(shell git rev-parse --short=12 HEAD 2>/dev/null)
+LDFLAGS := -s -X github.com/gpufeed/gpufeed/internal/version.commit=$(COMMIT)
+# The end-to-end tests run the built binary, under a Python that has the frameworks.
+TESTING  = PYTHON=$$(scripts/python-env test) && export PYTHON GPUFEED_BIN=$(CURDIR)/dist/gpufeed &&
+
+.PHONY: build demo test acceptance lint gpu-test
+
+build:
+	go build -trimpath -ldflags '$(LDFLAGS)' -o dist/gpufeed ./cmd/gpufeed
+
+demo: build
+	@PYTHON=$$(scripts/python-env demo) && export PYTHON && PATH="$(CURDIR)/dist:$$PATH" examples/demo.sh dist/demo
+
+test: build
+	$(TESTING) go test -trimpath -count=1 -timeout 30m ./... && "$$PYTHON" -m pytest -q
+
+# What depends on timing: one package at a time, on a quiet machine.
+acceptance: build
+	$(TESTING) scripts/tagged-tests acceptance
+
+lint:
+	GOFLAGS="$$GOFLAGS -trimpath" golangci-lint run
+	PYTHON=$$(scripts/python-env test) && "$$PYTHON" -m ruff check && "$$PYTHON" -m ruff format --check && "$$PYTHON" -m mypy
+
+gpu-test:
+	scripts/gpu-bundle dist/gpu-test

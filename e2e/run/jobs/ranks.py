@@ -1,0 +1,44 @@
+"""Ranks that wait for each other at every step. Each argument is one rank's seconds a batch.
+
+"-" is a rank that loads nothing and is sent its batches, as in Megatron's tensor parallelism.
+"a,b" alternates between two delays.
+"""
+
+import json
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+STEPS = 40
+
+dist.init_process_group("gloo")
+delays = sys.argv[1 + dist.get_rank()]
+
+
+class Slow(torch.utils.data.Dataset):
+    def __len__(self):
+        return STEPS
+
+    def __getitem__(self, i):
+        choices = delays.split(",")
+        time.sleep(float(choices[i % len(choices)]))
+        return torch.ones(4)
+
+
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+first, useful = None, 0.0
+for batch in [torch.ones(1, 4)] * STEPS if delays == "-" else DataLoader(Slow()):
+    dist.all_reduce(batch)
+    began = time.monotonic()
+    first = first or began
+    model(batch).sum().backward()
+    time.sleep(0.05)
+    optimizer.step()
+    useful += time.monotonic() - began
+if dist.get_rank() == 0:
+    print(json.dumps({"lost_ratio": 1 - useful / (time.monotonic() - first)}))
+dist.destroy_process_group()

@@ -1,0 +1,61 @@
+//go:build acceptance
+
+package run_test
+
+import (
+	"math"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/testkit"
+	"github.com/gpufeed/gpufeed/internal/testkit/slowfs"
+)
+
+// The ranks take turns to be slow, so the job loses twice what either does.
+func TestEachStepLosesWhatItsSlowestRankLoses(t *testing.T) {
+	t.Run("one node", func(t *testing.T) {
+		expect(t, profile(t, torchrun("0.06,0", "0,0.06")...), "other", "")
+	})
+	t.Run("a gpufeed for each rank", func(t *testing.T) {
+		p, command := profiled{dir: t.TempDir()}, torchrun("0.06,0", "0,0.06")
+		at := len(command) - 3
+		inner := append([]string{"--no-python", testkit.Binary(), "run", "-o", p.dir, "--", testkit.Python()}, command[at:]...)
+		p.output = testkit.Finish(t, testkit.Command(t, command[0], append(command[1:at:at], inner...)...)).Want(t, 0)
+		p.Result = reportOf(t, p.dir)
+		expect(t, p, "other", "")
+	})
+}
+
+func TestASignalToTheWholeGroupArrivesOnce(t *testing.T) {
+	l := start(t, t.TempDir())
+	for name, signal := range map[string]syscall.Signal{"SIGINT": syscall.SIGINT, "SIGTERM": syscall.SIGTERM, "SIGUSR1": syscall.SIGUSR1} {
+		testkit.Must(t, syscall.Kill(-l.cmd.Process.Pid, signal))
+		l.expect(name)
+		time.Sleep(time.Second)
+		l.do("1")
+	}
+	l.finish()
+}
+
+func TestAKilledRecordingIsShortByUnderTwoSeconds(t *testing.T) {
+	l := start(t, t.TempDir())
+	l.leftovers()
+	time.Sleep(3400 * time.Millisecond)
+	testkit.Must(t, l.cmd.Process.Kill())
+	killed := recording.Seconds(time.Now())
+	if short := killed - must(recording.Open(l.dir)).Parts[0].Total().Last; math.Abs(short) > 2 {
+		t.Errorf("short by %.1f s", short)
+	}
+}
+
+func TestAHungRecordingFolderHoldsNothingUp(t *testing.T) {
+	m := slowfs.Temp(t, t.TempDir(), slowfs.Faults{})
+	m.Freeze()
+	l := start(t, m.Dir)
+	if stderr := l.finish(); !strings.Contains(stderr, "has not answered") || !strings.Contains(stderr, "3 batches") {
+		t.Error(stderr)
+	}
+}

@@ -1,0 +1,174 @@
+package diagnose
+
+import (
+	"bytes"
+	"encoding/json"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/testkit"
+)
+
+// stalled is 100 s of one rank with 4 workers, which loses 40 s to one cause.
+func stalled(cause recording.Cause, where string) recording.Part {
+	blame := recording.Blame{Cause: cause, Where: where}
+	w := recording.Window{Start: 1000, End: 1110, First: 1010, Last: 1110, Lost: recording.Shares{blame: 40}, HostWait: 50}
+	*w.Rank(0) = recording.Rank{Batches: 1000, HostWait: 50, OnGPU: 50, Lost: recording.Shares{blame: 40}}
+	*w.Loader("data") = recording.Loading{
+		Batches: 1000, Fetches: 1000, Epochs: 1, Lost: recording.Shares{blame: 40}, Work: recording.Shares{blame: 400}, Opens: 10000, ReadBytes: 9e7,
+	}
+	return recording.Part{
+		Header: recording.Header{Host: "a", Started: 1000}, Windows: []recording.Window{w},
+		Facts: recording.Facts{
+			ProbeLoaded: true, Cores: 16, GPUs: map[int]string{0: "H100"},
+			Loaders: map[string]recording.Loader{"data": {Torch: true, Workers: 4, BatchSize: 10}},
+			Mounts:  map[string]recording.Mount{"/data": {Type: "nfs4", Folder: "/data/it's"}},
+		},
+	}
+}
+
+func of(parts ...recording.Part) Result { return Diagnose(recording.Recording{Parts: parts}) }
+
+func near(t *testing.T, what string, got, want float64) {
+	t.Helper()
+	if math.Abs(got-want) > 1e-6 {
+		t.Errorf("%s is %v, want %v", what, got, want)
+	}
+}
+
+func says(t *testing.T, text string, phrases ...string) {
+	t.Helper()
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("%q does not say %q", text, phrase)
+		}
+	}
+}
+
+func TestTheAnswerHasTheCauseTheGainAndTheNextStep(t *testing.T) {
+	r := of(stalled(recording.StorageMetadata, "/data"))
+	says(t, r.Answer, "GPUs idle 40% of the time: opening small files on /data (40 ms an open, 9 KB a file). With it fixed, expect about 1.7x. Next: pack")
+	says(t, r.Causes[0].Change[0], `gpufeed pack '/data/it'\''s' `)
+	says(t, r.GDS.Reason, "would not help")
+	near(t, "idle GPU-hours", r.IdleGPUHoursPerDay, 9.6)
+	near(t, "start-up", *r.StartupSeconds, 10)
+}
+
+func TestEveryCauseHasEvidenceAndAdvice(t *testing.T) {
+	for _, cause := range recording.Causes() {
+		if r := of(stalled(cause, "")); r.Verdict != string(cause) || len(r.Causes[0].Evidence) < 8 || len(r.Causes[0].Advice) < 20 || strings.Contains(r.Answer, "%!") {
+			t.Errorf("%s: %+v", cause, r.Causes[0])
+		}
+	}
+}
+
+func TestWorkersAreAdvisedWithinTheCores(t *testing.T) {
+	part := stalled(recording.Preprocessing, "") // 400 ms a batch, for steps of 60 ms
+	says(t, of(part).Answer, "raise num_workers from 4 to 9")
+	part.Facts.CPUQuota = 6
+	says(t, of(part).Causes[0].Advice, "from 4 to 6", "ask for 10 cores")
+}
+
+func TestTheGainStopsAtTheNextLimit(t *testing.T) {
+	part := stalled(recording.StorageRead, "/data")
+	loading := part.Windows[0].Loaders["data"]
+	read, decode := recording.Blame{Cause: recording.StorageRead}, recording.Blame{Cause: recording.Preprocessing}
+	loading.Lost, part.Windows[0].Lost = recording.Shares{read: 24, decode: 16}, recording.Shares{read: 24, decode: 16}
+	loading.Work = recording.Shares{read: 240, decode: 160}
+	near(t, "the gain when decoding then hides", of(part).Speedup, 100.0/60)
+	loading.Work = recording.Shares{read: 300, decode: 280}
+	near(t, "the gain when decoding then takes 70 s", of(part).Speedup, 100.0/70)
+}
+
+func TestGDSMightHelpOnlyWhereTheHostCopyIsTheLimit(t *testing.T) {
+	for cause, want := range map[recording.Cause]bool{recording.HostToDevice: true, recording.StorageRead: false, recording.Preprocessing: false} {
+		part := stalled(cause, "")
+		part.Windows[0].Loaders["data"].ReadBytes = 4e11
+		if gds := of(part).GDS; gds.MightHelp != want {
+			t.Errorf("%s: %+v", cause, gds)
+		}
+	}
+	slow := stalled(recording.HostToDevice, "")
+	slow.Windows[0].Loaders["data"].ReadBytes = 6e10
+	says(t, of(slow).GDS.Reason, "needs only 1 GB/s")
+}
+
+func TestAnIdleGPUThatIsFedSaysSo(t *testing.T) {
+	for phrase, util := range map[string]float64{"run nothing for another 60%": 0.4, "look busy": 1} {
+		part := stalled(recording.Other, "")
+		w := &part.Windows[0]
+		w.Lost = nil
+		w.Metrics.Add(recording.GPUUtil, "0", util, 100)
+		w.Metrics.Add(recording.GPUSMActive, "0", 0.01, 100)
+		says(t, of(part).Answer, "Data is not the problem", "queued GPU work hides it", phrase)
+	}
+}
+
+func TestNodesLoseWhatTheSlowestLosesAtEachStep(t *testing.T) {
+	node := func(host string, rank int, steps ...float64) recording.Part {
+		part := stalled(recording.Network, "")
+		w := &part.Windows[0]
+		part.Host, w.Ranks = host, map[int]*recording.Rank{rank: w.Ranks[0]}
+		for n, lost := range steps {
+			w.Steps = append(w.Steps, recording.Step{Number: int64(n), Lost: lost})
+		}
+		return part
+	}
+	near(t, "the loss of nodes that stall together", *of(node("a", 0, 20, 20), node("b", 1, 20, 20)).LostRatio, 0.4)
+	near(t, "the loss of nodes that take turns", *of(node("a", 0, 40, 0), node("b", 1, 0, 40)).LostRatio, 0.8)
+
+	fed := node("a", 0, 1, 1)
+	fed.Windows[0].Lost = recording.Shares{{Cause: recording.Other}: 2}
+	fed.Windows[0].Ranks[0].Lost = fed.Windows[0].Lost
+	says(t, of(fed, node("b", 1, 20, 20)).Answer, "idle 40%", "network", "mostly on rank 1 (b)")
+}
+
+func TestTimeBetweenAttemptsIsNotCounted(t *testing.T) {
+	later := stalled(recording.Network, "")
+	later.Started = 9000
+	w := &later.Windows[0]
+	w.Start, w.End, w.First, w.Last = 9000, 9110, 9010, 9110
+	r := of(stalled(recording.Network, ""), later)
+	near(t, "wall time", r.WallSeconds, 200)
+	near(t, "the loss", *r.LostRatio, 0.4)
+}
+
+func TestWhatWasNotMeasuredIsAbsent(t *testing.T) {
+	data, err := json.Marshal(of(recording.Part{}))
+	if err != nil || !bytes.Contains(data, []byte(`"verdict":"unknown"`)) || bytes.Contains(data, []byte("lost_ratio")) {
+		t.Errorf("%s, %v", data, err)
+	}
+}
+
+// These recordings are of real jobs, as version 1 wrote them. They must never be regenerated.
+func TestVersion1Recordings(t *testing.T) {
+	files, _ := filepath.Glob("testdata/v1/*")
+	if len(files) < 3 {
+		t.Fatalf("found only %q", files)
+	}
+	for _, file := range files {
+		rec, err := recording.Open(file)
+		testkit.Must(t, err)
+		want, _, _ := strings.Cut(filepath.Base(file), ".")
+		if r := Diagnose(rec); r.Verdict != want || !r.Finished || r.Steps != 100 || r.StepSeconds == nil || len(r.WorstStalls) == 0 {
+			t.Errorf("%s: %+v", file, r)
+		}
+	}
+}
+
+func FuzzDiagnose(f *testing.F) {
+	seed, err := os.ReadFile("testdata/v1/checkpoint.gpufeed.jsonl")
+	testkit.Must(f, err)
+	f.Add(seed)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if part, err := recording.Read(bytes.NewReader(data)); err == nil {
+			if r := of(part); r.Answer == "" || r.LostRatio != nil && (*r.LostRatio < 0 || *r.LostRatio > 1) {
+				t.Fatalf("%+v", r)
+			}
+		}
+	})
+}
