@@ -87,7 +87,7 @@ func (s suite) like() error {
 			continue
 		}
 		python, dir := cmp.Or(os.Getenv("PYTHON"), "python3"), filepath.Join(s.dir, fmt.Sprint("recording-", i))
-		job := append([]string{"e2e/bench/jobs/train.py", m.Dir + "/data", "--steps=60", "--batch=8", "--compute=0.05"}, strings.Fields(c.args)...)
+		job := append([]string{"e2e/bench/jobs/train.py", m.Dir + "/data", "--steps=100", "--batch=8", "--compute=0.05"}, strings.Fields(c.args)...)
 		var actual struct{ Utilisation float64 }
 		m.Set(slowfs.Faults{})
 		if _, err := run(&actual, s.gpufeed, append([]string{"run", "-o", dir, "--", python}, job...)...); err != nil {

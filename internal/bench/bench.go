@@ -39,6 +39,9 @@ type Options struct {
 	Keep bool
 	// Progress, if set, hears how far a stage is; a negative share is unknown.
 	Progress func(stage string, share float64, detail string)
+	// Deliver, if set, gets the result before the cleaning up, which can take
+	// long enough for the user to give up on it.
+	Deliver func(*result.Result)
 }
 
 // ErrInterrupted means that the context ended before the run did.
@@ -67,6 +70,7 @@ func Run(ctx context.Context, sc scenario.Scenario, o Options) (*result.Result, 
 	}
 	phases, err := s.resolve(sc)
 	if err == nil {
+		s.noteUnheeded(phases)
 		err = s.runPhases(ctx, phases)
 	}
 	return s.finish(err)
@@ -119,6 +123,19 @@ func (s *session) resolve(sc scenario.Scenario) ([]scenario.Phase, error) {
 	return sc.Resolve(s.Overrides, s.host)
 }
 
+// noteUnheeded owns up to flags that a role of the user's own has overruled.
+func (s *session) noteUnheeded(phases []scenario.Phase) {
+	for _, p := range phases {
+		for _, r := range p.Roles {
+			engineKept := s.Engine != "" && s.Engine != r.Engine && s.host.IOUring
+			modeKept := s.Direct != nil && *s.Direct != r.IsDirect()
+			if (engineKept || modeKept) && r.Kind != scenario.Metadata && !s.builtin {
+				s.note("Role %s kept its own engine or I/O mode: the flags apply only where the scenario is silent.", r.Name)
+			}
+		}
+	}
+}
+
 // pastServerCache grows a size to twice the server's cache, unless the user chose it.
 func (s *session) pastServerCache(size int64) int64 {
 	switch {
@@ -138,13 +155,13 @@ func (s *session) runPhases(ctx context.Context, phases []scenario.Phase) error 
 		return err
 	}
 	for i, p := range phases {
+		if err := s.release(phases[i:]); err != nil {
+			return err
+		}
 		if err := s.prepare(ctx, p, phases[i:]); err != nil {
 			return err
 		}
 		if err := s.measure(ctx, p, fmt.Sprintf("[%d/%d] %s", i+1, len(phases), p.Name)); err != nil {
-			return err
-		}
-		if err := s.release(phases[i+1:]); err != nil {
 			return err
 		}
 	}
@@ -157,11 +174,11 @@ func (s *session) finish(err error) (*result.Result, error) {
 	if !stuck { // workers that were left behind may still use them
 		s.devices.close()
 	}
-	cleanup := s.closePlaces(stuck)
 	if !s.begun {
-		return nil, errors.Join(err, cleanup)
+		return nil, errors.Join(err, s.closePlaces(stuck))
 	}
 	r := s.result
+	r.Storage = s.storage()
 	if wrong := new(*payload.Mismatch); errors.As(err, wrong) {
 		r.FailedChecks = append(r.FailedChecks, err.Error())
 	}
@@ -170,7 +187,10 @@ func (s *session) finish(err error) (*result.Result, error) {
 	}
 	r.Host.GPUs = s.devices.names
 	r.Summary = view.Summary(r)
-	return r, errors.Join(err, cleanup)
+	if s.Deliver != nil {
+		s.Deliver(r)
+	}
+	return r, errors.Join(err, s.closePlaces(stuck))
 }
 
 // outcome is the error of a stage, or ErrInterrupted if it only ended early.

@@ -37,7 +37,7 @@ func (s *session) treatCache(ctx context.Context, r scenario.Role) error {
 }
 
 // pageCache works out how much of a phase's reading this node's memory served.
-func (s *session) pageCache(p scenario.Phase, measured result.Phase, watch *telemetry.Watch, canLook bool) *result.PageCache {
+func (s *session) pageCache(p scenario.Phase, measured result.Phase, watch *telemetry.Watch, holes peepholes) *result.PageCache {
 	const noticeable = 0.05
 	var read, cached float64
 	for i, r := range p.Roles {
@@ -59,13 +59,13 @@ func (s *session) pageCache(p scenario.Phase, measured result.Phase, watch *tele
 			Evidence: fmt.Sprintf("the kernel fetched %s from the device for %s read", units.Bytes(fetched), units.Bytes(read)),
 		}
 	}
-	if !canLook {
+	if holes == nil {
 		return nil
 	}
 	// Whatever is in the cache now came from it on every read but the first.
 	for i, r := range p.Roles {
 		if reads := measured.Roles[i].Operations["read"]; reads != nil {
-			resident := s.sets[r.Set()].resident()
+			resident := holes.resident(r.Set())
 			firstReads := resident * float64(r.Size)
 			if r.Cache == scenario.Warm || p.WarmUp > 0 {
 				firstReads = 0
@@ -90,29 +90,56 @@ func inFlightAfterWarmUp(p scenario.Phase) (bytes float64) {
 	return bytes
 }
 
+// peepholes are some of a phase's files, by set, held open to see afterwards what
+// the page cache has of them. Opening them then would be too late: FUSE drops a
+// file's cache at each open.
+type peepholes map[scenario.FileSet][]int
+
+func (s *session) openPeepholes(p scenario.Phase) peepholes {
+	const each = 16
+	holes := peepholes{}
+	for _, r := range p.Roles {
+		set := s.sets[r.Set()]
+		if !r.Reads() || holes[set.FileSet] != nil {
+			continue
+		}
+		for i := 0; i < set.Files; i += set.Files/each + 1 {
+			if fd, err := unix.Open(set.at.Path(i), unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+				holes[set.FileSet] = append(holes[set.FileSet], fd)
+			}
+		}
+	}
+	return holes
+}
+
+func (h peepholes) close() {
+	for _, fds := range h {
+		for _, fd := range fds {
+			_ = unix.Close(fd)
+		}
+	}
+}
+
 // resident estimates the share of a set that is in the page cache, from windows
 // picked at random.
-func (f *fileSet) resident() float64 {
-	const windows, windowPages = 32, 256
+func (h peepholes) resident(set scenario.FileSet) float64 {
+	const windows, windowPages = 64, 256
 	page := int64(os.Getpagesize())
-	pages := (f.FileSize + page - 1) / page
+	pages := (set.FileSize + page - 1) / page
 	states := make([]byte, min(windowPages, pages))
 	found := 0
-	for range windows {
-		// A file that cannot be mapped is not in the page cache.
-		_ = withFile(f.at.Path(rand.IntN(f.Files)), unix.O_RDONLY, func(fd int) error {
-			offset := rand.Int64N(pages-int64(len(states))+1) * page
-			mapping, err := unix.Mmap(fd, offset, len(states)*int(page), unix.PROT_READ, unix.MAP_SHARED)
-			if err != nil {
-				return err
-			}
-			clear(states)
-			_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapping[0])), uintptr(len(mapping)), uintptr(unsafe.Pointer(&states[0])))
-			for _, state := range states {
-				found += int(state & 1)
-			}
-			return unix.Munmap(mapping)
-		})
+	for i := 0; i < windows && len(h[set]) > 0; i++ {
+		offset := rand.Int64N(pages-int64(len(states))+1) * page
+		mapping, err := unix.Mmap(h[set][i%len(h[set])], offset, len(states)*int(page), unix.PROT_READ, unix.MAP_SHARED)
+		if err != nil {
+			continue // a file that cannot be mapped is not in the page cache
+		}
+		clear(states)
+		_, _, _ = unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&mapping[0])), uintptr(len(mapping)), uintptr(unsafe.Pointer(&states[0])))
+		for _, state := range states {
+			found += int(state & 1)
+		}
+		_ = unix.Munmap(mapping)
 	}
 	return float64(found) / float64(windows*len(states))
 }

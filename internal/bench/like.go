@@ -40,9 +40,9 @@ func imitate(sc *scenario.Scenario, rec recording.Recording) error {
 		return errors.New("the recording has no timed steps to imitate; `gpufeed report` on it says why")
 	}
 	loader := d.Loaders[max(slices.IndexFunc(d.Loaders, func(l diagnose.Loader) bool { return l.Role == "training" }), 0)]
-	if loader.BytesPerBatch < 1 {
-		return errors.New("the job's loader made no read calls (it may map its files, or keep them in memory), so its demand is not known; " +
-			"describe it in the file that `gpufeed bench train --print` prints")
+	if loader.BytesPerBatch, loader.OpensPerBatch = perBatch(rec, loader.Name); loader.BytesPerBatch < 1 {
+		return errors.New("the job's loader was not seen to read (it may map its files, hold them in memory, or have run for under three seconds), " +
+			"so its demand is not known; describe it in the file that `gpufeed bench train --print` prints")
 	}
 	steps, computing := float64(d.Steps-1), d.WallSeconds*(1-*d.LostRatio)
 	t := scenario.Train{GPUs: max(len(d.Ranks)/max(len(d.Hosts), 1), 1)}
@@ -72,6 +72,37 @@ func imitate(sc *scenario.Scenario, rec recording.Recording) error {
 	sc.Notes = append(sc.Notes, "The recording gives bytes and opens for each batch, not the order of reads. "+
 		"Time that the job spends on anything but storage is replayed as sleep.")
 	return nil
+}
+
+// perBatch is what a loader read and opened for each batch. A process's counters
+// are read once a window, so they miss the windows in which it starts and ends:
+// those around the start of an epoch, and the last.
+func perBatch(rec recording.Recording, loader string) (bytes, opens float64) {
+	var whole, partial recording.Loading
+	for _, part := range rec.Parts {
+		for i, w := range part.Windows {
+			l := w.Loaders[loader]
+			if l == nil || l.ReadBytes == 0 && (l.Epochs > 0 || i == len(part.Windows)-1) {
+				continue
+			}
+			into := &partial
+			if steady(part.Windows, i, loader) {
+				into = &whole
+			}
+			into.ReadBytes, into.Opens, into.Fetches = into.ReadBytes+l.ReadBytes, into.Opens+l.Opens, into.Fetches+l.Fetches
+		}
+	}
+	if whole.ReadBytes == 0 || whole.Fetches == 0 {
+		whole = partial
+	}
+	fetches := float64(max(whole.Fetches, 1))
+	return whole.ReadBytes / fetches, whole.Opens / fetches
+}
+
+// steady reports whether a loader was at work in a window and on both sides of it, in one epoch.
+func steady(windows []recording.Window, i int, loader string) bool {
+	return i > 0 && i+1 < len(windows) && windows[i].Loaders[loader].Epochs == 0 &&
+		windows[i-1].Loaders[loader] != nil && windows[i+1].Loaders[loader] != nil
 }
 
 // preprocessing is the time that making a batch took apart from storage.

@@ -68,15 +68,19 @@ func (s *session) record(ctx context.Context, p scenario.Phase, progress func(lo
 		begun()
 	}
 
-	counters := s.devices.counters()
+	counters, holes := s.devices.counters(), s.openPeepholes(p)
 	phase, err := load.Run(ctx, config)
+	if errors.Is(err, load.ErrStuck) {
+		holes = nil // even closing them could hang
+	}
+	defer holes.close()
 	if p.Optional && err != nil && unsupported(phase, err) {
 		s.skip(p, err)
 		return nil
 	}
 	if len(phase.Roles) > 0 {
 		watch.Annotate(&phase)
-		phase.PageCache = s.pageCache(p, phase, watch, err == nil && ctx.Err() == nil)
+		phase.PageCache = s.pageCache(p, phase, watch, holes)
 		s.devices.judge(&phase, counters)
 		s.compareWithAlone(&phase)
 		s.checkBounds(phase)

@@ -183,23 +183,25 @@ func (s *session) peakNeed(dir string, phases []scenario.Phase) (peak scratch.Ne
 	return peak
 }
 
+func (s *session) storage() (all []result.Storage) {
+	for _, dir := range slices.Sorted(maps.Keys(s.places)) {
+		p := s.places[dir]
+		if s.Keep {
+			p.Kept = p.Path
+		}
+		all = append(all, p.Storage)
+	}
+	return all
+}
+
 // closePlaces removes the scratch folders. On storage that has stopped answering
 // it gives up soon, and leaves them to a later run.
 func (s *session) closePlaces(stuck bool) error {
-	s.Progress("cleaning up", -1, "")
 	keep := s.Keep && s.begun
-	var places []*place
-	for _, dir := range slices.Sorted(maps.Keys(s.places)) {
-		p := s.places[dir]
-		if keep {
-			p.Kept = p.Path
-		}
-		places, s.result.Storage = append(places, p), append(s.result.Storage, p.Storage)
-	}
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		for _, p := range places {
+		for _, p := range s.places {
 			if keep {
 				err = errors.Join(err, p.Keep())
 			} else {

@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -90,36 +93,49 @@ func (f *benchFlags) run(cmd *cobra.Command, name string) error {
 		return err
 	}
 	for _, path := range f.outputs {
-		if err := writable(path); err != nil {
+		if err := replaceable(path, name); err != nil {
 			return err
 		}
 	}
+	return f.measure(cmd, sc)
+}
 
+// replaceable checks that saving a result at path would destroy neither a device nor the scenario.
+func replaceable(path, scenario string) error {
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		if source, err := os.Stat(scenario); !info.Mode().IsRegular() || err == nil && os.SameFile(info, source) {
+			return usageError("the result would replace %s; save it under another name", path)
+		}
+	}
+	return writable(path)
+}
+
+func (f *benchFlags) measure(cmd *cobra.Command, sc scenario.Scenario) (err error) {
 	ctx, stop := untilSignal(cmd)
 	defer stop()
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe must not stop the cleaning up
 	bar := newProgress(cmd)
-	f.Progress = bar.show
+	defer bar.clear()
+	var shown error
+	f.Progress, f.Deliver = bar.show, func(r *result.Result) {
+		bar.clear()
+		shown = f.show(cmd, r)
+	}
+	f.job.Announce = func(what string) {
+		bar.clear()
+		warn(cmd, "%s", what)
+	}
+
 	var r *result.Result
 	if f.job.Args == nil {
 		r, err = bench.Run(ctx, sc, f.Options)
 	} else {
-		f.job.Announce = func(what string) {
-			bar.clear()
-			warn(cmd, "%s", what)
-		}
 		r, err = bench.RunJob(ctx, sc, f.Options, f.job)
 	}
-	bar.clear()
-	if r == nil {
-		return err
-	}
-	if shown := f.show(cmd, r); shown != nil {
-		return errors.Join(err, shown)
-	}
-	if len(r.FailedChecks) > 0 && (err == nil || slices.Contains(r.FailedChecks, r.Error)) {
+	if r != nil && shown == nil && len(r.FailedChecks) > 0 && (err == nil || slices.Contains(r.FailedChecks, err.Error())) {
 		return checkFailed("%s", strings.Join(r.FailedChecks, "\n"))
 	}
-	return err
+	return errors.Join(err, shown)
 }
 
 // show saves the result before printing it, so that a closed pipe loses nothing.

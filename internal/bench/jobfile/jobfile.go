@@ -57,7 +57,7 @@ func Open(name string) (scenario.Scenario, error) {
 
 var (
 	// What a copy from a terminal or a chat brings along: a prompt, or code fences.
-	pasted   = regexp.MustCompile("\\A\\s*(\\(\\S+\\) )?(\\[[^]\\n]*\\]|\\S*@\\S+)?(\\$|[^\\s#]#) .*|(?m:^```.*)")
+	pasted   = regexp.MustCompile(`\A\s*(\(\S+\) )?((\[[^]\n]*@[^]\n]*\]|\S*@\S+)[$#]|\$) .*|(?m:^\x60{3}.*)`)
 	section  = regexp.MustCompile(`(?m)^\s*\[[^]\n]*\]\s*([#;].*)?$`)
 	yamlKey  = regexp.MustCompile(`(?mi)^["']?(phases|roles|train)["']?\s*:`)
 	gdsioKey = regexp.MustCompile(`(?mi)^\s*(xfer_type|gpu_dev_id|num_threads)\s*=`)

@@ -49,23 +49,27 @@ func (r *run) train() {
 	all.Wait()
 }
 
-func (w *worker) loadBatches(f feed) error {
+func (w *worker) loadBatches(f feed) (err error) {
 	s := w.run.Phase.Steps
 	files, blocks := w.fileOrder(), w.blocks()
-	owed := 0.0 // a batch need not be a whole number of reads
+	var reads float64 // owed: a batch need not be a whole number of them
+	var decoding time.Duration
 	for w.run.receive(f.requests) {
-		owed += s.Reads
-		reads := int64(owed)
-		owed -= float64(reads)
-		var err error
-		if !w.WholeFiles {
-			_, err = w.pump(&blocks, reads, never)
-		}
-		for ; w.WholeFiles && reads > 0 && err == nil && w.active(w.run.now()); reads-- {
-			err = w.readFile(int(files.next()), w.run.now())
-		}
-		if err != nil || !w.run.sleepUntil(w.run.now()+s.Preprocess) || !w.active(w.run.now()) {
-			return err
+		for reads += s.Reads; reads >= 1; reads-- {
+			if w.WholeFiles {
+				err = w.readFile(int(files.next()), w.run.now())
+			} else {
+				_, err = w.pump(&blocks, 1, never)
+			}
+			if err != nil || !w.active(w.run.now()) {
+				return err
+			}
+			// Like a real loader, decode between reads; what a sleep overshoots is taken off the next.
+			if decoding += time.Duration(float64(s.Preprocess) / s.Reads); decoding > 0 {
+				end := w.run.now() + decoding
+				w.run.sleepUntil(end)
+				decoding = end - w.run.now()
+			}
 		}
 		f.batches <- struct{}{}
 	}

@@ -125,7 +125,9 @@ func (r *Role) defaultBehaviour(p Phase, h Host) {
 	case KVCache:
 		// A block is 16 tokens of Llama 3.1 8B.
 		r.Access, r.Block, r.Depth = cmp.Or(r.Access, Random), cmp.Or(r.Block, 2<<20), cmp.Or(r.Depth, 8)
-		r.Writes, r.Fsync = cmp.Or(r.Writes, 0.25), cmp.Or(r.Fsync, Never)
+		if r.Fsync = cmp.Or(r.Fsync, Never); !r.writesGiven {
+			r.Writes = 0.25
+		}
 		if r.Bandwidth == 0 {
 			r.Rate = cmp.Or(r.Rate, 40)
 		}

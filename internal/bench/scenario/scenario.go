@@ -162,6 +162,7 @@ type Role struct {
 
 	// Shares of the scenario's workers and size, which Resolve turns into numbers.
 	workerShare, sizeShare float64
+	writesGiven            bool // since 0 is a choice too
 }
 
 // Reads reports whether the role reads file data.

@@ -87,8 +87,11 @@ func roleFields(r *Role) decoder {
 		"layout":    choice(&r.Layout, Absent, Empty, Allocated, Written),
 		"sharing":   choice(&r.Sharing, Private, Split, Shared),
 
-		"access":      choice(&r.Access, Sequential, Random, Uniform),
-		"writes":      scalar(&r.Writes, units.ParseRatio),
+		"access": choice(&r.Access, Sequential, Random, Uniform),
+		"writes": scalar(&r.Writes, func(s string) (float64, error) {
+			r.writesGiven = true
+			return units.ParseRatio(s)
+		}),
 		"whole_files": flag(&r.WholeFiles),
 		"open_files":  count(&r.OpenFiles),
 		"cache":       choice(&r.Cache, Evict, Cold, Warm),

@@ -70,7 +70,7 @@ func (w *Watch) saturation(p *result.Phase) result.Saturation {
 		// A drive is always "busy" with one request in flight, and may take many more.
 		queue := queues[i]
 		reached := func(i int) bool { return s.Values[i] >= full && queue.Values[i] >= 4 }
-		accuse("disk", s, reached, "%[2]s always had requests waiting%[1]s (%[3]s on average)", s.Source, units.Digits(queue.Mean))
+		accuse("disk", s, reached, "%[2]s was busy%[1]s, with a mean queue of %[3]s", s.Source, units.Digits(queue.Mean))
 	}
 
 	if len(suspects) == 0 {

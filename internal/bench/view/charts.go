@@ -36,7 +36,7 @@ func timeline(r *result.Result) report.Timeline {
 	for _, phase := range r.Phases {
 		p.buckets += intervals(phase)
 	}
-	phases, events := report.Lane{Title: "Phase"}, report.Lane{Title: "Bursts and pauses"}
+	phases, events := report.Lane{Title: "Phases"}, report.Lane{Title: "Bursts and pauses"}
 	var firsts []int
 	for i, phase := range r.Phases {
 		first := len(p.Edges) - 1
@@ -61,6 +61,11 @@ func timeline(r *result.Result) report.Timeline {
 			if lane, unit := laneOf(s); lane != "" && len(s.Values) == intervals(phase) {
 				copy(p.series(lane, unit, signalName(s))[firsts[i]:], s.Values)
 			}
+		}
+	}
+	if len(r.Phases) <= 8 {
+		for i, phase := range r.Phases {
+			phases.Title += [...]string{": ", ", "}[min(i, 1)] + phase.Name
 		}
 	}
 	top := []report.Lane{phases}

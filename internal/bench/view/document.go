@@ -4,7 +4,6 @@ package view
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -20,14 +19,17 @@ func Document(r *result.Result) report.Document {
 	d.Add("Trials", trialTable(r), demand(r.Train))
 	if r.Train == nil {
 		d.Add("Results", roleTable(r))
+	}
+	d.Add("Timeline", timeline(r))
+	if r.Train == nil {
 		d.Add("During checkpoint bursts", burstTable(r))
 		d.Add("Latency by call", callTable(r))
 	}
 	d.Add("Data paths", pathTable(r))
 	d.Add("Paced roles", paceTable(r))
 	d.Add("Pauses over 500 ms", pauseTable(r))
+	d.Add("The host meanwhile", hostTable(r))
 	d.Add("What saturated first", saturation(r))
-	d.Add("Timeline", timeline(r))
 	d.Add("Latency curves", curves(r)...)
 	d.Add("Notes", notes(r))
 	d.Add("Setting", setting(r))
@@ -156,41 +158,4 @@ func settingsTable(r *result.Result) report.Table {
 			units.Count(role.Depth), units.Count(role.Files), units.BinaryBytes(role.WorkingSet))
 	})
 	return t
-}
-
-func telemetryTable(r *result.Result) report.Table {
-	t := report.Table{Header: []string{"Phase", "Signal", "Mean"}}
-	for _, p := range r.Phases {
-		for _, s := range p.Telemetry {
-			t.Add(p.Name, signalName(s), format(s.Unit, s.Mean))
-		}
-	}
-	return t
-}
-
-func signalName(s result.Signal) string { return strings.TrimSpace(s.Name + " " + s.Source) }
-
-func format(unit string, v float64) string {
-	switch unit {
-	case "ratio":
-		return units.Percent(v)
-	case "seconds":
-		return units.Seconds(v)
-	case "bytes_per_second":
-		return units.Rate(v)
-	case "per_second":
-		return units.Digits(v) + "/s"
-	}
-	return units.Digits(v)
-}
-
-func unmeasured(r *result.Result) (facts report.Facts) {
-	reasons := map[string]string{}
-	for _, p := range r.Phases {
-		maps.Copy(reasons, p.Unmeasured)
-	}
-	for _, name := range slices.Sorted(maps.Keys(reasons)) {
-		facts.Add("No "+name, reasons[name])
-	}
-	return facts
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,8 +30,8 @@ func Summary(r *result.Result) string {
 		parts = append(parts, ratesAnswer(r))
 	}
 	if all := pauses(r); len(all) > 0 {
-		longest := slices.MaxFunc(all, func(a, b pause) int { return int(1e6 * (a.Seconds - b.Seconds)) })
-		parts = append(parts, fmt.Sprintf("%s over 500 ms; the longest held %s for %s.",
+		longest := slices.MaxFunc(all, func(a, b pause) int { return cmp.Compare(a.Seconds, b.Seconds) })
+		parts = append(parts, fmt.Sprintf("%s over 500 ms: %s waited up to %s.",
 			units.Plural(len(all), "pause"), longest.role, units.Seconds(longest.Seconds)))
 	}
 	if cached := cachedPhases(r); len(cached) == len(r.Phases) && len(cached) > 0 {
