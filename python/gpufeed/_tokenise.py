@@ -21,6 +21,7 @@ sys.path[:] = [entry for entry in sys.path if entry]
 import json  # noqa: E402
 import struct  # noqa: E402
 from array import array  # noqa: E402
+from concurrent.futures import ThreadPoolExecutor  # noqa: E402
 from typing import Any, BinaryIO  # noqa: E402
 
 
@@ -38,8 +39,8 @@ def load(path: str, eod_token: str, replies: BinaryIO) -> Any:
         send(replies, b'{"missing": true}')
         sys.exit(1)
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            tokenizer = tokenizers.Tokenizer.from_str(file.read())
+        with open(path, "rb") as file:
+            tokenizer = tokenizers.Tokenizer.from_buffer(file.read().removeprefix(b"\xef\xbb\xbf"))
     except Exception as error:
         sys.exit(
             f"tokenizers {tokenizers.__version__} cannot load {path}: {error}; "
@@ -71,19 +72,28 @@ def texts_of(request: bytes) -> list[str]:
     return texts
 
 
-def serve(path: str, settings: dict[str, Any], requests: BinaryIO, replies: BinaryIO) -> None:
-    tokenizer = load(path, settings["eod_token"], replies)
+def serve(tokenizer: Any, settings: dict[str, Any], requests: BinaryIO, replies: BinaryIO) -> None:
     # The fast variant, from version 0.20, gives the same ids and skips their offsets.
     encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
     while header := requests.read(8):
         texts = texts_of(requests.read(struct.unpack("<Q", header)[0]))
-        encodings = encode(texts, add_special_tokens=settings["special_tokens"])
-        reply = array("I", map(len, encodings))
-        for encoding in encodings:
-            reply.fromlist(encoding.ids)
-        send(replies, reply.tobytes())
+        lengths, ids = array("I"), array("I")
+        # With no threads to share a batch, a text at a time keeps its tokens in the CPU's cache.
+        for part in [texts] if settings["threads"] > 1 else ([text] for text in texts):
+            for encoding in encode(part, add_special_tokens=settings["special_tokens"]):
+                lengths.append(len(encoding))
+                ids.fromlist(encoding.ids)
+        send(replies, (lengths + ids).tobytes())
+
+
+def main(path: str, settings: dict[str, Any]) -> None:
+    with open(3, "rb") as requests, open(4, "wb") as replies:
+        tokenizer = load(path, settings["eod_token"], replies)
+        # A third of encoding is malloc, and loading has left this thread's heap in
+        # fragments. A new thread gets a clean one.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(serve, tokenizer, settings, requests, replies).result()
 
 
 if __name__ == "__main__":
-    with open(3, "rb") as incoming, open(4, "wb") as outgoing:
-        serve(sys.argv[1], json.loads(sys.argv[2]), incoming, outgoing)
+    main(sys.argv[1], json.loads(sys.argv[2]))

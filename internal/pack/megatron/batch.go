@@ -128,7 +128,7 @@ func (b *batch) Prepare(ctx context.Context) {
 func (b *batch) where() string {
 	for _, doc := range b.documents {
 		if doc.err == nil {
-			return fmt.Sprintf("the %d documents from %s, line %d", len(b.documents), doc.file.Path(), max(1, doc.line))
+			return fmt.Sprintf("the documents from %s, line %d", doc.file.Path(), max(1, doc.line))
 		}
 	}
 	return "a batch"

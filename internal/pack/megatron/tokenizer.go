@@ -132,13 +132,14 @@ func startTokenizer(ctx context.Context, opts Options, corpusBytes int64) (_ *to
 	if cores > maxProcesses {
 		t.threads = 2 * cores / maxProcesses // twice the share, since a batch's threads do not end together
 	}
+	settings.Threads = t.threads
 	defer func() {
 		if err != nil {
 			t.stop()
 		}
 	}()
 	for range count {
-		w, err := startWorker(ctx, python, settings, t.threads)
+		w, err := startWorker(ctx, python, settings)
 		if err != nil {
 			return nil, err
 		}

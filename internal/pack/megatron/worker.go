@@ -22,6 +22,11 @@ import (
 	"github.com/gpufeed/gpufeed/python"
 )
 
+// mallocSettings make glibc keep freed memory, in huge pages. The library makes
+// several allocations for each token and frees them all after each batch.
+const mallocSettings = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=0x4000000:" +
+	"glibc.malloc.trim_threshold=0x10000000:glibc.malloc.mmap_threshold=0x2000000"
+
 // worker is one Python process. python/gpufeed/_tokenise.py describes the exchange.
 type worker struct {
 	cmd               *exec.Cmd
@@ -34,6 +39,7 @@ type workerSettings struct {
 	Tokenizer     string `json:"-"`
 	SpecialTokens bool   `json:"special_tokens"`
 	EODToken      string `json:"eod_token"`
+	Threads       int    `json:"threads"`
 }
 
 type greeting struct {
@@ -44,7 +50,7 @@ type greeting struct {
 	Missing    bool   `json:"missing"`
 }
 
-func startWorker(ctx context.Context, interpreter string, settings workerSettings, threads int) (*worker, error) {
+func startWorker(ctx context.Context, interpreter string, settings workerSettings) (*worker, error) {
 	program, err := python.Source("gpufeed/_tokenise.py")
 	if err != nil {
 		return nil, err
@@ -62,7 +68,9 @@ func startWorker(ctx context.Context, interpreter string, settings workerSetting
 		}
 		w.cmd.ExtraFiles = []*os.File{theirRequests, theirReplies}
 		w.cmd.Stdout, w.cmd.Stderr, w.cmd.WaitDelay = &w.output, &w.output, time.Second
-		w.cmd.Env = append(os.Environ(), "RAYON_NUM_THREADS="+strconv.Itoa(threads), "TOKENIZERS_PARALLELISM="+strconv.FormatBool(threads > 1))
+		w.cmd.Env = append(os.Environ(), "RAYON_NUM_THREADS="+strconv.Itoa(settings.Threads),
+			"TOKENIZERS_PARALLELISM="+strconv.FormatBool(settings.Threads > 1),
+			"GLIBC_TUNABLES="+strings.TrimSuffix(mallocSettings+":"+os.Getenv("GLIBC_TUNABLES"), ":"))
 		w.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // Ctrl-C is for gpufeed, which saves its place first
 		err = w.cmd.Start()
 	}

@@ -2,6 +2,7 @@ package rows
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,10 +39,20 @@ func openParquet(file io.ReaderAt, size int64, r *Reader) (_ table, err error) {
 		return nil, fmt.Errorf("not a whole Parquet file: %w", err)
 	}
 	t := &parquetTable{size: size, rows: f.NumRows(), only: r.Only != ""}
+	// The file's own annotations are more complete than those of the library's types.
+	var annotations []format.LogicalTypeValue
+	for _, element := range f.Metadata().Schema {
+		if element.Type.Valid {
+			annotations = append(annotations, element.LogicalType.Value)
+		}
+	}
+	formatOf := func(leaf *parquet.Column) formatter {
+		return formatterFor(leaf.Type().Kind(), cmp.Or(annotations[leaf.Index()], logicalType(leaf.Type())), t.only)
+	}
 	var names []string
 	for _, c := range f.Root().Columns() {
 		if names = append(names, c.Name()); !t.only || c.Name() == r.Only {
-			t.columns = append(t.columns, newColumn(c, false, t.only))
+			t.columns = append(t.columns, newColumn(c, false, formatOf))
 		}
 	}
 	if len(t.columns) == 0 {
@@ -73,11 +84,11 @@ func readFeatures(metadata string, into map[string]Feature) {
 	}
 }
 
-func newColumn(c *parquet.Column, inList, bytesAsText bool) *column {
+func newColumn(c *parquet.Column, inList bool, formatOf func(*parquet.Column) formatter) *column {
 	col := &column{Column: c}
 	if c.Leaf() {
 		col.leaves = []*cursor{{pages: c.Pages()}}
-		col.format = formatterFor(c.Type(), bytesAsText)
+		col.format = formatOf(c)
 		return col
 	}
 	var isList, isMap bool
@@ -89,7 +100,7 @@ func newColumn(c *parquet.Column, inList, bytesAsText bool) *column {
 	holdsItem := inList && c.Repeated() && c.Name() != "array"
 	col.wrapper = len(c.Columns()) == 1 && (isList || isMap || holdsItem)
 	for _, child := range c.Columns() {
-		next := newColumn(child, isList, bytesAsText)
+		next := newColumn(child, isList, formatOf)
 		col.children, col.leaves = append(col.children, next), append(col.leaves, next.leaves...)
 	}
 	return col

@@ -24,9 +24,9 @@ func logicalType(t parquet.Type) format.LogicalTypeValue {
 	return nil
 }
 
-func formatterFor(t parquet.Type, bytesAsText bool) formatter {
+func formatterFor(kind parquet.Kind, annotation format.LogicalTypeValue, bytesAsText bool) formatter {
 	asText := func(out []byte, v parquet.Value) []byte { return appendString(out, v.ByteArray()) }
-	switch logical := logicalType(t).(type) {
+	switch logical := annotation.(type) {
 	case *format.StringType, *format.EnumType, *format.JsonType:
 		return asText
 	case *format.DateType:
@@ -46,13 +46,13 @@ func formatterFor(t parquet.Type, bytesAsText bool) formatter {
 			return appendFloat(out, float64(float16.FromLEBytes(v.ByteArray()).Float32()))
 		}
 	case *format.IntType:
-		if !logical.IsSigned && t.Kind() == parquet.Int32 {
+		if !logical.IsSigned && kind == parquet.Int32 {
 			return func(out []byte, v parquet.Value) []byte { return strconv.AppendUint(out, uint64(v.Uint32()), 10) }
 		} else if !logical.IsSigned {
 			return func(out []byte, v parquet.Value) []byte { return strconv.AppendUint(out, v.Uint64(), 10) }
 		}
 	}
-	if bytesAsText && t.Kind() == parquet.ByteArray {
+	if bytesAsText && kind == parquet.ByteArray {
 		return asText
 	}
 	return appendPlain

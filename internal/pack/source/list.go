@@ -3,6 +3,7 @@ package source
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/gpufeed/gpufeed/internal/pack/manifest"
 )
@@ -65,19 +64,6 @@ func ReadList(ctx context.Context, list List, opts Options) (*Tree, error) {
 	return l.tree, nil
 }
 
-// Unicode drops a byte-order mark, and decodes UTF-16 if that is what the mark says. Other bytes pass as they are.
-func Unicode(r io.Reader) io.Reader {
-	buffered := bufio.NewReaderSize(r, 64<<10)
-	head, _ := buffered.Peek(3)
-	switch {
-	case bytes.HasPrefix(head, []byte("\xef\xbb\xbf")):
-		_, _ = buffered.Discard(3)
-	case bytes.HasPrefix(head, []byte("\xff\xfe")), bytes.HasPrefix(head, []byte("\xfe\xff")):
-		return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
-	}
-	return buffered
-}
-
 func (l *listing) parse() error {
 	reader := bufio.NewReaderSize(Unicode(l.Reader), 2*unix.PathMax)
 	separator := byte('\n')
@@ -97,7 +83,7 @@ func (l *listing) parse() error {
 			entry = bytes.TrimRight(entry, "\r")
 		}
 		if len(bytes.TrimSpace(entry)) > 0 {
-			if err := l.add(string(entry), line); err != nil {
+			if err := l.add(l.tidy(string(entry)), line); err != nil {
 				return err
 			}
 		}
@@ -105,6 +91,20 @@ func (l *listing) parse() error {
 			return nil
 		}
 	}
+}
+
+// tidy drops the spaces and quotes that editors leave around a path, unless a file really has them.
+func (l *listing) tidy(path string) string {
+	bare := strings.Trim(path, " \t\"'")
+	if bare == path {
+		return path
+	}
+	for _, base := range []string{"", l.Root, filepath.Dir(l.Name)} {
+		if _, err := os.Lstat(filepath.Join(base, path)); err == nil {
+			return path
+		}
+	}
+	return bare
 }
 
 func (l *listing) add(path string, line int32) (err error) {
@@ -254,20 +254,9 @@ func (l *listing) dropRepeats() {
 			order = append(order, int32(i))
 		}
 	}
-	compare := func(a, b int32) int {
-		if files[a].Folder != files[b].Folder {
-			return strings.Compare(files[a].Folder.Path, files[b].Folder.Path)
-		}
-		return strings.Compare(files[a].Name, files[b].Name)
-	}
-	slices.SortFunc(order, func(a, b int32) int {
-		if c := compare(a, b); c != 0 {
-			return c
-		}
-		return int(a - b)
-	})
+	slices.SortFunc(order, func(a, b int32) int { return cmp.Or(compare(files[a], files[b]), int(a-b)) })
 	for n := len(order) - 1; n > 0; n-- {
-		if compare(order[n-1], order[n]) == 0 {
+		if compare(files[order[n-1]], files[order[n]]) == 0 {
 			l.tree.Omitted = append(l.tree.Omitted, l.omission(int(order[n]), "listed twice"))
 			files[order[n]].Folder = nil
 		}

@@ -84,13 +84,13 @@ func (t *Tree) Bytes() (total int64) {
 }
 
 // Sort orders the files by folder, then by name.
-func (t *Tree) Sort() {
-	slices.SortFunc(t.Files, func(a, b File) int {
-		if a.Folder != b.Folder {
-			return strings.Compare(a.Folder.Path, b.Folder.Path)
-		}
-		return strings.Compare(a.Name, b.Name)
-	})
+func (t *Tree) Sort() { slices.SortFunc(t.Files, compare) }
+
+func compare(a, b File) int {
+	if a.Folder != b.Folder {
+		return strings.Compare(a.Folder.Path, b.Folder.Path)
+	}
+	return strings.Compare(a.Name, b.Name)
 }
 
 // Keep drops the files that keep refuses, and lists them as ignored.
