@@ -3,6 +3,7 @@ package cli
 import (
 	"math"
 	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -41,6 +42,9 @@ If a pack is interrupted, the same command finishes it.`,
 		opts, err := flags.options(cmd)
 		if err != nil {
 			return err
+		}
+		if os.Getenv("GOGC") == "" { // most of the heap is the list of files, which never becomes garbage
+			debug.SetGCPercent(35)
 		}
 		ctx, stop := untilSignal(cmd)
 		defer stop()
@@ -160,7 +164,7 @@ func (b *packProgress) update(p pack.Progress) {
 	}
 	b.shown = now
 	var detail string
-	if seconds := now.Sub(b.began).Seconds(); seconds > 0 {
+	if seconds := now.Sub(b.began).Seconds(); seconds > 0 && p.Items+p.Bytes > 0 {
 		detail = units.Plural(p.Items, p.Noun) + "  " + units.Count(int64(float64(p.Items)/seconds)) + "/s"
 		if p.Bytes > 0 {
 			detail += "  " + units.Rate(float64(p.Bytes)/seconds)

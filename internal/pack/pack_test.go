@@ -243,4 +243,13 @@ func TestWhatAFolderIsTakenFor(t *testing.T) {
 	} {
 		same(t, "kind", mustPack(t, options(t, testkit.Tree(t, files), manifest.WebDataset)).From, want)
 	}
+
+	src := testkit.Tree(t, map[string]string{"a.jsonl": `{"ids": [1]}`, "b.jsonl": `{"ids": [2]}`, "order.txt": "b.jsonl\na.jsonl\n", "c/rows.json": row})
+	opts := options(t, filepath.Join(src, "order.txt"), manifest.Megatron)
+	mustPack(t, opts)
+	same(t, "listed rows", contents(t, opts.Dir)["data_ids_document.bin"], littleEndian([]int32{2, 1}))
+	opts = options(t, filepath.Join(src, "c"), manifest.Megatron)
+	wantFailure(t, opts, "rows.json", "--from jsonl")
+	opts.From = pack.FromJSONL
+	same(t, "tokens", mustPack(t, opts).Tokens.Count, 5)
 }

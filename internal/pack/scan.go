@@ -1,7 +1,9 @@
 package pack
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -28,52 +30,50 @@ func IsRows(from string) bool { return from == FromJSONL || from == FromParquet 
 func (p *packer) scan(ctx context.Context) (err error) {
 	found := newMeter(p.Progress, "Scanning", "file", 0, 0)
 	opts := source.Options{Filter: p.Filter, Skip: p.Skip, Output: p.Dir, Workers: p.Workers, Found: func(n int64) { found.add(n, 0) }}
-	if p.Source == "-" {
-		if p.From != "" && p.From != FromList {
-			return fmt.Errorf("only a list of files can come from standard input; save the rows to a file, so that the pack can resume")
-		}
-		p.From = FromList
-		p.tree, err = source.ReadList(ctx, source.List{Name: "standard input", Reader: p.Stdin, Root: p.Root}, opts)
-	} else if info, statErr := os.Stat(p.Source); statErr != nil {
+	info, statErr := os.Stat(p.Source)
+	switch {
+	case p.Source == "-" && cmp.Or(p.From, FromList) != FromList:
+		return errors.New("only a list of files can come from standard input; save the rows to a file, so that the pack can resume")
+	case p.Source == "-":
+		err = p.scanList(ctx, source.List{Name: "standard input", Reader: p.Stdin}, opts)
+	case statErr != nil:
 		return statErr
-	} else if info.IsDir() {
+	case p.Root != "" && (info.IsDir() || cmp.Or(p.From, kindOfFile(p.Source)) != FromList):
+		return fmt.Errorf("--root is for a list of files, and %s is not one", p.Source)
+	case info.IsDir():
 		err = p.scanFolder(ctx, opts)
-	} else {
+	default:
 		err = p.scanFile(ctx, opts)
 	}
 	switch {
 	case err != nil:
 		return err
-	case p.Root != "" && p.From != FromList:
-		return fmt.Errorf("--root is for a list of files, and %s is not one", p.Source)
-	case len(p.tree.Files) > 0:
-		return nil
-	case len(p.Filter.Include)+len(p.Filter.Exclude) > 0:
+	case len(p.tree.Files) == 0 && len(p.Filter.Include)+len(p.Filter.Exclude) > 0:
 		return fmt.Errorf("no file in %s passes --include and --exclude; patterns match letter case, and need quotes in a shell", p.Source)
+	case len(p.tree.Files) == 0:
+		return fmt.Errorf("%s holds no readable files to pack", p.Source)
+	case p.Megatron.Field != "" && !IsRows(p.From):
+		return fmt.Errorf("--field is for rows, and %s looks like plain files; if they are JSON Lines, pass --from jsonl", p.Source)
 	}
-	return fmt.Errorf("%s holds no readable files to pack", p.Source)
+	return nil
 }
 
 func (p *packer) scanFile(ctx context.Context, opts source.Options) (err error) {
-	if p.From == "" {
-		p.From = kindOfFile(p.Source)
-	}
-	switch p.From {
-	case FromJSONL, FromParquet:
-		p.tree, err = source.Single(p.Source)
-		return err
+	switch kind := cmp.Or(p.From, kindOfFile(p.Source)); kind {
+	case "":
+		return fmt.Errorf("cannot tell from its name what %s holds; pass --from list, jsonl or parquet, or --from tree to pack it as it is", p.Source)
 	case FromList:
 		file, err := os.Open(p.Source)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		p.tree, err = source.ReadList(ctx, source.List{Name: p.Source, Reader: file, Root: p.Root}, opts)
+		return p.scanList(ctx, source.List{Name: p.Source, Reader: file}, opts)
+	default:
+		p.From = kind
+		p.tree, err = source.Single(p.Source)
 		return err
-	case FromTree:
-		return fmt.Errorf("%s is a file, and --from tree takes a folder", p.Source)
 	}
-	return fmt.Errorf("cannot tell from its name what %s holds; pass --from list, jsonl or parquet, or pack its folder", p.Source)
 }
 
 func kindOfFile(path string) string {
@@ -86,6 +86,17 @@ func kindOfFile(path string) string {
 	return rows.Kind(path)
 }
 
+func (p *packer) scanList(ctx context.Context, list source.List, opts source.Options) (err error) {
+	list.Root = p.Root
+	if p.tree, err = source.ReadList(ctx, list, opts); err != nil {
+		return err
+	}
+	if p.From != "" && p.Layout.Format != manifest.Megatron { // nobody wants the JSON itself tokenised
+		return nil
+	}
+	return p.guessKind(FromList)
+}
+
 func (p *packer) scanFolder(ctx context.Context, opts source.Options) (err error) {
 	if p.From == FromList {
 		return fmt.Errorf("%s is a folder, and --from list takes a file of paths", p.Source)
@@ -96,25 +107,35 @@ func (p *packer) scanFolder(ctx context.Context, opts source.Options) (err error
 	if p.tree, err = source.Walk(ctx, p.Source, opts); err != nil {
 		return err
 	}
-	chosen := p.From != ""
-	if !chosen {
-		p.From = kindOfFolder(p.tree, p.Layout.Format)
+	if p.From == "" {
+		return p.guessKind(FromTree)
 	}
 	if IsRows(p.From) {
-		p.tree.Keep(func(name string) bool {
-			if !chosen {
-				return rows.Kind(name) != ""
-			}
-			return kindOfFile(name) == p.From
-		}, "not a file of rows")
+		p.tree.Keep(func(name string) bool { return kindOfFile(name) == p.From }, notRows)
 	}
 	return nil
 }
 
-// kindOfFolder takes a folder for a corpus of rows when most of its bytes are
+const notRows = "not a file of rows"
+
+// guessKind settles whether the files found hold rows, or else are to be packed as they are.
+func (p *packer) guessKind(otherwise string) error {
+	if p.From = cmp.Or(kindOfRows(p.tree, p.Layout.Format), otherwise); IsRows(p.From) {
+		p.tree.Keep(func(name string) bool { return rows.Kind(name) != "" }, notRows)
+		return nil
+	}
+	isJSON := func(f source.File) bool { return kindOfFile(f.Name) == FromJSONL }
+	if at := slices.IndexFunc(p.tree.Files, isJSON); at >= 0 && p.From == FromTree && p.Layout.Format == manifest.Megatron {
+		return fmt.Errorf("%s has JSON files, such as %s; pass --from jsonl to read their rows, --from tree to take every file for a text, "+
+			"or choose files with --include", p.Source, p.tree.Files[at].Path())
+	}
+	return nil
+}
+
+// kindOfRows takes files for a corpus of rows when most of their bytes are
 // in files of rows. Shards can hold such files as they are, so for those most
 // of the files must be too: a few thumbnails beside a metadata.jsonl are a tree.
-func kindOfFolder(tree *source.Tree, format string) string {
+func kindOfRows(tree *source.Tree, format string) string {
 	bytes := map[string]int64{}
 	var rowFiles, otherFiles int
 	for i := range tree.Files {
@@ -130,7 +151,7 @@ func kindOfFolder(tree *source.Tree, format string) string {
 	switch {
 	case rowFiles == 0, otherFiles > 0 && bytes[FromJSONL]+bytes[FromParquet] <= bytes[""],
 		otherFiles >= rowFiles && format != manifest.Megatron:
-		return FromTree
+		return ""
 	case bytes[FromParquet] > bytes[FromJSONL]:
 		return FromParquet
 	}

@@ -17,7 +17,7 @@ import (
 
 // packShards makes a WebDataset or Arrow pack.
 func (p *packer) packShards(ctx context.Context) (err error) {
-	var list io.Writer = io.Discard
+	list := io.Discard
 	var listFile *stage.File
 	var scratch *os.File
 	if !p.DryRun {

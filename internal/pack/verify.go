@@ -139,7 +139,9 @@ func check(ctx context.Context, dir string, want manifest.Artifact, progress fun
 // nameOriginals finds which files a damaged shard no longer holds.
 func nameOriginals(ctx context.Context, dir string, s manifest.Shard, problem *Problem) {
 	data, openErr := os.Open(filepath.Join(dir, s.Name))
-	defer data.Close()
+	if openErr == nil {
+		defer data.Close()
+	}
 	_ = manifest.ReadIndex(filepath.Join(dir, s.Index), func(entry manifest.Entry) error { // the index has just been verified
 		if openErr != nil || extract(ctx, io.Discard, data, entry, func(int64) {}) != nil {
 			if problem.Affected++; problem.Affected <= shownOriginals {

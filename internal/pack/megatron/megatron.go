@@ -192,7 +192,7 @@ func (j *Job) open(ctx context.Context, st *stage.Stage) (err error) {
 func (j *Job) identity() string {
 	hash := xxh3.New()
 	settings, _ := manifest.Manifest{Tokens: &j.state.Tokens}.Encode()
-	fmt.Fprintln(hash, settings, j.TextFiles, j.Tree.Omitted)
+	fmt.Fprintln(hash, string(settings), j.TextFiles, j.Tree.Omitted)
 	for i := range j.Tree.Files {
 		j.Tree.Files[i].Identify(hash)
 	}

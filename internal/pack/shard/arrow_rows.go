@@ -1,6 +1,7 @@
 package shard
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/apache/arrow-go/v18/arrow"
@@ -32,7 +33,7 @@ func (s *Spool) Settle(known map[string]rows.Feature) error {
 		fields = append(fields, field)
 	}
 	if len(fields) == 0 {
-		return fmt.Errorf("the rows have no fields to make Arrow columns of")
+		return errors.New("the rows have no fields to make Arrow columns of")
 	}
 	// Hugging Face infers the other features from the columns' types.
 	features := map[string]feature{}

@@ -70,7 +70,7 @@ func Single(path string) (*Tree, error) {
 		return nil, &fs.PathError{Op: "stat", Path: path, Err: err}
 	}
 	if stat.Mode&unix.S_IFMT != unix.S_IFREG {
-		return nil, fmt.Errorf("%s is not a regular file; save the rows to a file first, so that the pack can resume", path)
+		return nil, fmt.Errorf("%s is not a regular file; save its content to one first, so that the pack can resume", path)
 	}
 	return &Tree{Root: filepath.Dir(path), Files: []File{newFile(&Folder{}, filepath.Base(path), &stat)}}, nil
 }
