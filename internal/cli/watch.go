@@ -2,4 +2,4 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func watchCommands() []*cobra.Command { return nil }
+func watchCommands() []*cobra.Command { return []*cobra.Command{attachCommand()} }

@@ -13,6 +13,7 @@ import (
 
 // Diagnose explains a recording.
 func Diagnose(rec recording.Recording) Result {
+	rec = preferExact(rec)
 	j := join(rec)
 	r := Result{Schema: 1, Verdict: Unknown, Causes: []Finding{}, Hosts: []string{}, Gaps: j.facts.Gaps, Metrics: j.total.Metrics}
 	ended := map[string]bool{}
@@ -28,6 +29,10 @@ func Diagnose(rec recording.Recording) Result {
 	r.WallSeconds, r.StartupSeconds = j.wall, j.startup
 	r.CheckpointCount, r.Checkpoints, r.WorstStalls = j.total.SaveCount, saves(rec), j.total.Stalls
 
+	if slices.ContainsFunc(rec.Parts, func(p recording.Part) bool { return p.Facts.Estimated }) {
+		j.estimate(&r)
+		return r
+	}
 	// Saves alone would make a job whose loader is unseen look healthy.
 	if j.wall <= 0 || len(r.Ranks) == 0 || len(j.facts.Loaders) == 0 && j.total.Lost.Total() < Threshold*j.wall {
 		r.GPU = j.gpu(nil)
@@ -80,6 +85,9 @@ func answer(r Result) string {
 		subject = "GPUs idle"
 	}
 	share := units.Percent(*r.LostRatio)
+	if r.Estimated {
+		share = "an estimated " + share
+	}
 	if r.Verdict == None {
 		s := fmt.Sprintf("Data is not the problem: %s of the time is lost to loading and checkpoints.", share)
 		if *r.HostWaitRatio-*r.LostRatio >= Threshold {

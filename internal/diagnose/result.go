@@ -33,8 +33,10 @@ type Result struct {
 	HostWaitRatio  *float64 `json:"host_wait_ratio,omitempty"`
 	LostRatio      *float64 `json:"lost_ratio,omitempty"`
 	// MeasuredOn is "gpu" when lost time comes from CUDA events, and "host" when it is host wait.
-	MeasuredOn  string `json:"measured_on,omitempty"`
-	SlowestRank *int   `json:"slowest_rank,omitempty"`
+	MeasuredOn string `json:"measured_on,omitempty"`
+	// Estimated marks a job watched from outside. Its figures come from samples, and Steps is not known.
+	Estimated   bool `json:"estimated,omitempty"`
+	SlowestRank *int `json:"slowest_rank,omitempty"`
 	// Speedup is what to expect if the top cause went.
 	Speedup            float64 `json:"expected_speedup,omitempty"`
 	IdleGPUHoursPerDay float64 `json:"idle_gpu_hours_per_day,omitempty"`

@@ -56,12 +56,36 @@ func (c *counters) gauge(metric recording.Metric, subject string, value float64)
 
 // read returns the averages since the last call.
 func (c *counters) read(pid int, mounts []host.Mount, facts *recording.Facts) recording.Metrics {
-	now := time.Now()
-	c.metrics, c.seconds, c.at = nil, now.Sub(c.at).Round(time.Millisecond).Seconds()+1e-3, now
+	c.begin()
 	c.readHost()
 	c.readLimits(pid, facts)
-	c.readMounts(mounts)
+	c.readMounts(0, mounts)
 	return c.metrics
+}
+
+func (c *counters) begin() {
+	now := time.Now()
+	c.metrics, c.seconds, c.at = nil, now.Sub(c.at).Round(time.Millisecond).Seconds()+1e-3, now
+}
+
+// HostMeter returns a function that gives the host's averages since its last call.
+func HostMeter(root host.Root) func() recording.Metrics {
+	c := newCounters(root)
+	return func() recording.Metrics {
+		c.begin()
+		c.readHost()
+		return c.metrics
+	}
+}
+
+// MountMeter is HostMeter for the disk or client behind a mount, as a process sees it.
+func MountMeter(root host.Root) func(pid int, m host.Mount) recording.Metrics {
+	c := &counters{root: root, last: map[string]float64{}, at: time.Now()}
+	return func(pid int, m host.Mount) recording.Metrics {
+		c.begin()
+		c.readMounts(pid, []host.Mount{m})
+		return c.metrics
+	}
 }
 
 func (c *counters) readHost() {
@@ -114,11 +138,11 @@ func (c *counters) readLimits(pid int, facts *recording.Facts) {
 	}
 }
 
-func (c *counters) readMounts(mounts []host.Mount) {
+func (c *counters) readMounts(pid int, mounts []host.Mount) {
 	if len(mounts) == 0 {
 		return
 	}
-	disks, clients := c.root.Disks(), append(c.root.NFS(0), c.root.Lustre()...)
+	disks, clients := c.root.Disks(), append(c.root.NFS(pid), c.root.Lustre()...)
 	for _, m := range mounts {
 		for _, d := range disks {
 			if d.Backs(m) {
@@ -150,17 +174,13 @@ func (c *counters) transfers(point string, reads host.Calls, written float64) {
 func (t *tracker) addCounters(c *counters, job int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var mounts []host.Mount
-	for _, m := range t.mounts {
-		mounts = append(mounts, m.Mount)
-	}
 	for _, p := range t.processes {
 		if p.died == 0 && p.trainer.started {
 			job = p.pid // its limits may be tighter than its launcher's
 		}
 		t.addIO(p)
 	}
-	t.window.Merge(&recording.Window{Metrics: c.read(job, mounts, &t.facts)})
+	t.window.Merge(&recording.Window{Metrics: c.read(job, t.mounts.list(), &t.facts)})
 	if t.read.known {
 		t.window.Metrics.Add(recording.JobRead, "", t.read.bytes/c.seconds, c.seconds)
 		t.window.Metrics.Add(recording.JobDiskRead, "", t.read.fromDisk/c.seconds, c.seconds)

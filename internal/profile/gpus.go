@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -17,20 +18,65 @@ type gpu struct {
 	monitor *nvml.Monitor
 }
 
-// watchGPUs adds the counters of the job's GPUs to each window, until stop closes.
-func (t *tracker) watchGPUs(job int, stop <-chan struct{}) {
+func openGPUs() ([]gpu, error) {
 	library, err := nvml.Open()
-	var devices []nvml.Device
-	if err == nil {
-		devices, err = library.Devices()
-	}
 	if err != nil {
-		t.gap("No GPU counters: NVIDIA's driver did not answer on this host.")
-		return
+		return nil, err
+	}
+	devices, err := library.Devices()
+	if err != nil {
+		return nil, errors.Join(err, library.Close())
 	}
 	gpus := make([]gpu, len(devices))
 	for i, d := range devices {
 		gpus[i].Device = d
+	}
+	return gpus, nil
+}
+
+const noDriver = "No GPU counters: NVIDIA's driver did not answer on this host."
+
+// GPUReading is what one GPU did lately, and for whom.
+type GPUReading struct {
+	Index             int
+	Name, UUID, BusID string
+	PIDs              []int
+	// Metrics have the index as their subject.
+	Metrics recording.Metrics
+}
+
+// Get returns one of the GPU's averages.
+func (r GPUReading) Get(metric recording.Metric) (float64, bool) {
+	return r.Metrics.Get(metric, strconv.Itoa(r.Index))
+}
+
+// GPUMeter returns a function that reads every GPU. Both can hang on a sick one.
+func GPUMeter() (func() []GPUReading, error) {
+	gpus, err := openGPUs()
+	for i := range gpus {
+		gpus[i].monitor, _ = gpus[i].Monitor() // before Hopper there is none
+	}
+	last := time.Now()
+	return func() []GPUReading {
+		time.Sleep(nvml.MinInterval - time.Since(last))
+		seconds := time.Since(last).Round(time.Millisecond).Seconds()
+		last = time.Now()
+		readings := make([]GPUReading, len(gpus))
+		for i, g := range gpus {
+			readings[i] = GPUReading{Index: g.Index, Name: g.Name, UUID: g.UUID, BusID: g.BusID}
+			readings[i].PIDs, _ = g.PIDs()
+			g.read(&readings[i].Metrics, seconds)
+		}
+		return readings
+	}, err
+}
+
+// watchGPUs adds the counters of the job's GPUs to each window, until stop closes.
+func (t *tracker) watchGPUs(job int, stop <-chan struct{}) {
+	gpus, err := openGPUs()
+	if err != nil {
+		t.gap(noDriver)
+		return
 	}
 	for last := time.Now(); ; {
 		select {

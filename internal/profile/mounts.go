@@ -1,10 +1,14 @@
 package profile
 
 import (
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/gpufeed/gpufeed/internal/host"
+	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/sampler"
 )
 
 const mostMounts = 16
@@ -16,11 +20,41 @@ type mount struct {
 	folders map[string]int
 }
 
-func (t *tracker) mount(m host.Mount) *mount {
-	if t.mounts[m.Point] == nil && m.Point != "" && len(t.mounts) < mostMounts {
-		t.mounts[m.Point] = &mount{Mount: m, folders: map[string]int{}}
+// mountSet is a job's mounts, by mount point.
+type mountSet map[string]*mount
+
+func (s mountSet) add(m host.Mount) *mount {
+	if s[m.Point] == nil && m.Point != "" && len(s) < mostMounts {
+		s[m.Point] = &mount{Mount: m, folders: map[string]int{}}
 	}
-	return t.mounts[m.Point]
+	return s[m.Point]
+}
+
+// learn notes the file that a sample fell on, and what the sample could not see.
+func (s mountSet) learn(sample sampler.Sample, facts *recording.Facts) {
+	if sample.Coarse {
+		facts.Gap("/proc hides the job's system calls, so causes come from where its threads sleep: mounts are not named, and opens may count as reads. CAP_SYS_PTRACE would show them.")
+	}
+	if m := s.add(sample.Mount); m != nil && sample.Path != "" {
+		m.saw(sample.Path)
+	}
+}
+
+func (s mountSet) list() (mounts []host.Mount) {
+	for _, m := range s {
+		mounts = append(mounts, m.Mount)
+	}
+	return mounts
+}
+
+// snapshot returns a copy of the facts that holds these mounts.
+func (s mountSet) snapshot(facts recording.Facts) recording.Facts {
+	facts.GPUs, facts.Loaders, facts.Gaps = maps.Clone(facts.GPUs), maps.Clone(facts.Loaders), slices.Clone(facts.Gaps)
+	facts.Mounts = map[string]recording.Mount{}
+	for point, m := range s {
+		facts.Mounts[point] = recording.Mount{Type: m.Type, Folder: m.folder()}
+	}
+	return facts
 }
 
 // destination names the mount, or the bucket, that a checkpoint goes to.
@@ -34,7 +68,7 @@ func (t *tracker) destination(path string) string {
 	if !ok || path == "" {
 		return ""
 	}
-	t.mount(m)
+	t.mounts.add(m)
 	return m.Point
 }
 

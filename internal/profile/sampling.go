@@ -89,21 +89,12 @@ func (t *tracker) addLook(target target, sample sampler.Sample) {
 	}
 	p.looks[target.since].shares.AddScaled(sample.Shares, 1)
 	p.looks[target.since].count++
-	t.learn(sample)
+	t.mounts.learn(sample, &t.facts)
 }
 
 func (t *tracker) addThreads(sample sampler.Sample, seconds float64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.window.Threads.AddScaled(sample.Shares, seconds)
-	t.learn(sampler.Sample{Mount: sample.Mount})
-}
-
-func (t *tracker) learn(sample sampler.Sample) {
-	if sample.Coarse {
-		t.facts.Gap("/proc hides the job's system calls, so causes come from where its threads sleep: mounts are not named, and opens may count as reads. CAP_SYS_PTRACE would show them.")
-	}
-	if m := t.mount(sample.Mount); m != nil && sample.Path != "" {
-		m.saw(sample.Path)
-	}
+	t.mounts.add(sample.Mount)
 }

@@ -2,7 +2,6 @@ package profile
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -26,7 +25,7 @@ type tracker struct {
 	loaders   map[loaderKey]*loader
 	owners    map[int]*loader // by the worker's PID in the job's namespace
 	ledger    ledger
-	mounts    map[string]*mount
+	mounts    mountSet
 	gpus      map[string]bool // UUIDs
 	read      ioCounters      // by the job's fetchers, in this window
 	// counted is where the time that windows have covered ends, and latest is where the last wait ended.
@@ -64,7 +63,7 @@ func newTracker(root host.Root) *tracker {
 	return &tracker{
 		root: root, began: probe.Now(), beganAt: now, window: &recording.Window{Start: now},
 		facts:   recording.Facts{GPUs: map[int]string{}, Loaders: map[string]recording.Loader{}},
-		loaders: map[loaderKey]*loader{}, owners: map[int]*loader{}, mounts: map[string]*mount{}, gpus: map[string]bool{},
+		loaders: map[loaderKey]*loader{}, owners: map[int]*loader{}, mounts: mountSet{}, gpus: map[string]bool{},
 	}
 }
 
@@ -221,14 +220,7 @@ func (t *tracker) cut(now probe.Nanos) (*recording.Window, recording.Facts) {
 	w.End = t.at(now)
 	w.Trim()
 	t.window = &recording.Window{Start: w.End}
-
-	facts := t.facts
-	facts.GPUs, facts.Loaders, facts.Gaps = maps.Clone(facts.GPUs), maps.Clone(facts.Loaders), slices.Clone(facts.Gaps)
-	facts.Mounts = map[string]recording.Mount{}
-	for point, m := range t.mounts {
-		facts.Mounts[point] = recording.Mount{Type: m.Type, Folder: m.folder()}
-	}
-	return w, facts
+	return w, t.mounts.snapshot(t.facts)
 }
 
 // finish counts what is still held back, and returns the last window.

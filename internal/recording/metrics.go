@@ -26,6 +26,10 @@ const (
 const (
 	JobRead      Metric = "job.read_bytes"
 	JobDiskRead  Metric = "job.disk_read_bytes"
+	JobWrite     Metric = "job.write_bytes"
+	JobDiskWrite Metric = "job.disk_write_bytes"
+	// JobRunning is the share of time in which the training threads ran, for a job watched from outside.
+	JobRunning   Metric = "job.training_thread_running"
 	JobThrottled Metric = "job.cpu_throttled"
 	JobMemory    Metric = "job.memory_bytes"
 	JobRefault   Metric = "job.refault_bytes"
@@ -84,6 +88,14 @@ func (m Metrics) Get(metric Metric, subject string) (float64, bool) {
 		return 0, false
 	}
 	return v[0] / v[1], true
+}
+
+// Sum returns a metric's integral for one subject: bytes for a rate, and seconds for a ratio.
+func (m Metrics) Sum(metric Metric, subject string) float64 { return m[string(metric)+" "+subject][0] }
+
+// Seconds returns for how long a metric was readable.
+func (m Metrics) Seconds(metric Metric, subject string) float64 {
+	return m[string(metric)+" "+subject][1]
 }
 
 // Mean averages a metric over all its subjects.

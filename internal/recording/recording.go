@@ -33,6 +33,8 @@ type Header struct {
 // Facts are what is known of the job apart from time. A later copy replaces an earlier one.
 type Facts struct {
 	ProbeLoaded bool `json:"probe_loaded,omitempty"`
+	// Estimated marks a job that was watched from outside: its losses come from samples, and no batch was seen.
+	Estimated bool `json:"estimated,omitempty"`
 	// Cores is how many the job may run on, and CPUQuota its cgroup's limit in cores.
 	Cores       int               `json:"cores,omitempty"`
 	CPUQuota    float64           `json:"cpu_quota,omitempty"`

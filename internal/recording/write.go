@@ -3,6 +3,7 @@ package recording
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -27,6 +28,29 @@ const (
 type line struct {
 	Window *Window `json:"window,omitempty"`
 	Facts  *Facts  `json:"facts,omitempty"`
+}
+
+// Encode writes a whole part, as Read reads it.
+func Encode(w io.Writer, part Part) error {
+	part.Format, part.Version = formatName, Version
+	encoder := json.NewEncoder(w)
+	err := errors.Join(encoder.Encode(part.Header), encoder.Encode(line{Facts: &part.Facts}))
+	for i := 0; err == nil && i < len(part.Windows); i++ {
+		err = encoder.Encode(line{Window: &part.Windows[i]})
+	}
+	return err
+}
+
+// Save adds a whole part to the recording in dir.
+func Save(dir string, part Part) error {
+	w, err := Create(dir, part.Header)
+	if err != nil {
+		return err
+	}
+	for i := 0; err == nil && i < len(part.Windows); i++ {
+		err = w.Append(&part.Windows[i], &part.Facts)
+	}
+	return errors.Join(err, w.Close())
 }
 
 // Writer appends to one part. Each line is one write, so a reader, or kill -9, cuts at most the last.

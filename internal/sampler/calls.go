@@ -13,7 +13,8 @@ import (
 // call is the system call that a thread is blocked in. Number -1 is none: a page fault.
 type call struct {
 	number int64
-	args   [2]uint64
+	args   [4]uint64
+	stack  uint64
 }
 
 func parseCall(text string) (c call, ok bool) {
@@ -23,9 +24,10 @@ func parseCall(text string) (c call, ok bool) {
 	}
 	number, err := strconv.ParseInt(f[0], 10, 64)
 	c.number = number
-	for i := range c.args {
+	for i := range min(len(c.args), len(f)-1) {
 		c.args[i], _ = strconv.ParseUint(f[i+1], 0, 64)
 	}
+	c.stack, _ = strconv.ParseUint(f[len(f)-2], 0, 64)
 	return c, err == nil
 }
 
@@ -43,6 +45,7 @@ const (
 	polls   // (pollfds, count, ...)
 	selects // (count, readfds, ...)
 	epolls  // (epfd, ...)
+	locks   // (address, operation, value, timeout)
 	joins
 	sleeps
 )
@@ -68,7 +71,9 @@ func kindOf(number int64) callKind {
 		return selects
 	case unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2:
 		return epolls
-	case unix.SYS_FUTEX, unix.SYS_WAIT4, unix.SYS_WAITID:
+	case unix.SYS_FUTEX:
+		return locks
+	case unix.SYS_WAIT4, unix.SYS_WAITID:
 		return joins
 	case unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP:
 		return sleeps
@@ -112,8 +117,10 @@ func (s *Sampler) blocked(p *process, t *thread, c call) glimpse {
 		return s.awaiting(p, fds)
 	case epolls:
 		return s.awaiting(p, p.epolled(s, fd))
+	case locks:
+		return waitingOn(lockKind(c))
 	case joins:
-		return glimpse{state: waiting}
+		return waitingOn(OnChild)
 	case sleeps:
 		return glimpse{state: asleep}
 	}
@@ -131,6 +138,19 @@ func (s *Sampler) blocked(p *process, t *thread, c call) glimpse {
 		return s.onFile(p, path, recording.StorageRead)
 	}
 	return glimpse{state: asleep}
+}
+
+// lockKind tells the semaphores and conditions that queues are made of from the bare
+// futexes of mutexes and of OpenMP's barriers.
+func lockKind(c call) Wait {
+	const operation, waitBitset = 0x7f, 9
+	switch {
+	case c.args[1]&operation != waitBitset:
+		return OnMutex
+	case c.args[3] != 0:
+		return OnTimedLock
+	}
+	return OnLock
 }
 
 func (s *Sampler) onDescriptor(p *process, fd int, cause recording.Cause) glimpse {
@@ -151,6 +171,8 @@ func (s *Sampler) onFile(p *process, path string, cause recording.Cause) glimpse
 	g := busyWith(cause, mount.Point)
 	if cause != recording.Other && mount.Point != "" {
 		g.Path, g.Mount, p.lastMount = path, mount, mount.Point
+	} else if cause == recording.Other && !mount.InMemory() {
+		g.wait, g.Mount = OnWrite, mount
 	}
 	return g
 }

@@ -83,7 +83,7 @@ func (s *Sampler) crew(p *process, except int) (Sample, int) {
 func (s *Sampler) members(root int) (members []member) {
 	for pid, tid := range s.root.Threads(root) {
 		name := s.root.Text(host.Proc(pid, "task"), strconv.Itoa(tid), "comm")
-		if !mentions(strings.ToLower(name), "nccl", "gloo", "tcpstore", "cuda", "pt_autograd", "wandb", "gpufeed") {
+		if !mentions(strings.ToLower(name), "nccl", "gloo", "tcpstore", "cuda", "pt_autograd", "wandb", "gpufeed", "xla", "pjrt") {
 			members = append(members, member{pid, tid})
 		}
 	}

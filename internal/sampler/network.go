@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -40,7 +41,7 @@ func (s *Sampler) awaiting(p *process, fds []int) glimpse {
 			return busyWith(recording.Network, peer)
 		}
 	}
-	return glimpse{state: waiting}
+	return waitingOn(OnPipe)
 }
 
 // peer looks a socket up. The kernel's table is slow to read, so a job that
@@ -99,5 +100,19 @@ func (p *process) epolled(s *Sampler, epfd int) (fds []int) {
 	return fds
 }
 
-// openFiles lists all of the process's descriptors, for when the polled ones cannot be seen.
-func (p *process) openFiles(s *Sampler) []int { return s.root.Numbered(host.Proc(p.pid, "fd")) }
+// ownSockets stands in for the polled descriptors when those cannot be seen. It leaves
+// out what a forked worker inherited, such as its rank's connections to the other ranks.
+func (p *process) ownSockets(s *Sampler) (fds []int) {
+	const mostListed = 256
+	stat := s.root.Text(host.Proc(p.pid, "stat"))
+	parent := process{pid: int(field(strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]), 1))}
+	all := s.root.Numbered(host.Proc(p.pid, "fd"))
+	slices.Sort(all)
+	for _, fd := range slices.Backward(all[max(len(all)-mostListed, 0):]) {
+		name := "fd/" + strconv.Itoa(fd)
+		if target := p.link(s, name); strings.HasPrefix(target, "socket:") && (parent.pid == 0 || target != parent.link(s, name)) {
+			fds = append(fds, fd)
+		}
+	}
+	return fds
+}

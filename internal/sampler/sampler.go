@@ -102,6 +102,8 @@ const (
 
 type glimpse struct {
 	state state
+	wait  Wait
+	site  uint64
 	Sample
 }
 
@@ -110,5 +112,7 @@ func only(cause recording.Cause, where string) recording.Shares {
 }
 
 func busyWith(cause recording.Cause, where string) glimpse {
-	return glimpse{busy, Sample{Shares: only(cause, where)}}
+	return glimpse{state: busy, Sample: Sample{Shares: only(cause, where)}}
 }
+
+func waitingOn(wait Wait) glimpse { return glimpse{state: waiting, wait: wait} }

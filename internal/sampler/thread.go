@@ -17,6 +17,8 @@ type thread struct {
 	dir   string
 	files map[string]int
 	seen  time.Time
+	// parked is when it was last seen waiting for work.
+	parked time.Time
 	// onCore and inQueue are the scheduler's totals; user and system are the kernel's ticks.
 	onCore, inQueue, user, system recent
 }
@@ -90,7 +92,9 @@ func (s *Sampler) look(p *process, tid int) glimpse {
 	if !ok {
 		return glimpse{}
 	}
-	return s.blocked(p, t, c)
+	g := s.blocked(p, t, c)
+	g.site = c.stack
+	return g
 }
 
 // running divides a runnable thread between having a core and waiting for one.
@@ -127,6 +131,10 @@ func (s *Sampler) lookCoarsely(p *process, t *thread) glimpse {
 	switch {
 	case reclaims(wchan):
 		return busyWith(recording.MemoryPressure, "")
+	case mentions(wchan, "balance_dirty", "writeback", "jbd2", "xlog_", "fsync"):
+		g := busyWith(recording.Other, "")
+		g.wait = OnWrite
+		return g
 	case mentions(wchan, "lookup", "walk_component", "d_alloc_parallel", "iterate_dir", "getattr"):
 		return busyWith(recording.StorageMetadata, "")
 	case mentions(wchan, "request_wait_answer", "fuse_", "rpc_wait", "nfs_", "ptlrpc", "cl_sync_io", "folio_", "page_bit", "io_schedule", "blk_", "iomap_"):
@@ -134,11 +142,20 @@ func (s *Sampler) lookCoarsely(p *process, t *thread) glimpse {
 	case mentions(wchan, "sk_wait", "tcp_", "inet_", "wait_woken"):
 		return busyWith(recording.Network, p.network.lastPeer)
 	case mentions(wchan, "poll", "select"):
-		return s.awaiting(p, p.openFiles(s))
-	case mentions(wchan, "futex", "pipe", "unix_", "do_wait"):
-		return glimpse{state: waiting}
+		if sockets := p.ownSockets(s); len(sockets) > 0 {
+			return s.awaiting(p, sockets)
+		}
+		return waitingOn(OnPipe)
+	case mentions(wchan, "futex"):
+		return waitingOn(OnLock)
+	case mentions(wchan, "pipe", "unix_"):
+		return waitingOn(OnPipe)
+	case mentions(wchan, "do_wait"):
+		return waitingOn(OnChild)
 	case stat[0] == "D":
 		return busyWith(recording.StorageRead, "")
+	case wchan == "0" || wchan == "":
+		return glimpse{state: asleep, wait: Hidden}
 	}
 	return glimpse{state: asleep}
 }
