@@ -34,7 +34,7 @@ func TestEveryKindOfLoaderAndSaveIsCountedOnce(t *testing.T) {
 	p := profile(t, job("plain_torch.py")...)
 	counted(t, p,
 		[]string{"Forked 16 training", "Inline 16 training", "Served 8 training", "Spawned 16 training", "Uneven 10 training", "Validation 4 validation", "custom 6 training"},
-		[]string{"torch.save a.pt", "torch.save b.pt", "safetensors c.safetensors", "dcp.save d", "dcp.async_save e"})
+		[]string{"torch.save a.pt", "torch.save b.pt", "safetensors c.safetensors", "dcp.save d", "dcp.async_save e", "gpufeed.save g.pt"})
 	for _, l := range p.Loaders {
 		if l.FetchSeconds <= 0 {
 			t.Errorf("%s's fetches were not seen", l.Name)

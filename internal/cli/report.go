@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"errors"
+	"io/fs"
 	"math"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpufeed/gpufeed/internal/bench/result"
+	benchview "github.com/gpufeed/gpufeed/internal/bench/view"
 	"github.com/gpufeed/gpufeed/internal/diagnose"
 	"github.com/gpufeed/gpufeed/internal/profile"
 	"github.com/gpufeed/gpufeed/internal/profile/view"
@@ -22,7 +26,7 @@ func reportCommand() *cobra.Command {
 		Long: `Show the diagnosis of a recording, even while the job runs.
 
 Several folders are taken as the nodes of one job. With none, the newest
-recording in ./` + profile.Runs + ` is shown.`,
+recording in ./` + profile.Runs + ` is shown. A saved bench result is shown too.`,
 		Example: `  gpufeed report
   gpufeed report runs/llama --since 2h --format html > report.html
   gpufeed report node1 node2 --fail-above 5%`,
@@ -40,6 +44,15 @@ recording in ./` + profile.Runs + ` is shown.`,
 			}
 			paths = []string{latest}
 		}
+		if saved, err := result.Load(paths[0]); !notBench(err) {
+			if err != nil {
+				return err
+			}
+			if len(paths) > 1 || since > 0 || *format == asPerfetto || cmd.Flags().Changed("fail-above") {
+				return usageError("%s is a bench result, which is shown alone and whole, as text, json or html", paths[0])
+			}
+			return format.write(cmd.OutOrStdout(), saved, benchview.Document(saved))
+		}
 		rec, err := recording.Open(paths...)
 		if err != nil {
 			return err
@@ -47,21 +60,26 @@ recording in ./` + profile.Runs + ` is shown.`,
 		if since > 0 {
 			rec = rec.Between(rec.End()-since.Seconds(), math.Inf(1))
 		}
-		result := diagnose.Diagnose(rec)
+		diagnosis := diagnose.Diagnose(rec)
 		if *format == asPerfetto {
 			err = view.WriteTrace(cmd.OutOrStdout(), rec)
 		} else {
-			err = format.write(cmd.OutOrStdout(), result, view.Document(result, rec))
+			err = format.write(cmd.OutOrStdout(), diagnosis, view.Document(diagnosis, rec))
 		}
 		switch {
 		case err != nil || !cmd.Flags().Changed("fail-above"):
 			return err
-		case result.LostRatio == nil:
+		case diagnosis.LostRatio == nil:
 			return checkFailed("nothing was measured, so the limit of %s is not shown to hold", units.Percent(limit))
-		case *result.LostRatio > limit:
-			return checkFailed("%.1f%% of the time is lost, above the limit of %s", *result.LostRatio*100, units.Percent(limit))
+		case *diagnosis.LostRatio > limit:
+			return checkFailed("%.1f%% of the time is lost, above the limit of %s", *diagnosis.LostRatio*100, units.Percent(limit))
 		}
 		return nil
 	}
 	return cmd
+}
+
+// notBench reports whether loading a bench result failed only because the path holds something else.
+func notBench(err error) bool {
+	return errors.Is(err, result.ErrNotResult) || errors.Is(err, fs.ErrNotExist)
 }

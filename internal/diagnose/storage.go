@@ -140,15 +140,21 @@ func (q *inquiry) checkpoint() {
 }
 
 func saveAdvice(method string) (next string, change []string) {
+	sharded := []string{"from gpufeed.checkpoint import sharded", "sharded.save(state, path)"}
 	switch method {
 	case "torch.save":
 		return "replace torch.save with gpufeed.save, which writes the same file in the background", []string{"gpufeed.save(state, path)"}
 	case "safetensors":
 		return "save with gpufeed.save, which writes a .safetensors path in the background", []string{"gpufeed.save(tensors, path)"}
 	case "dcp.save":
-		return "use PyTorch's own asynchronous save", []string{"torch.distributed.checkpoint.async_save(state, checkpoint_id=path)"}
+		return "save in the background, with gpufeed's sharded save or PyTorch's own dcp.async_save", sharded
+	case "dcp.async_save":
+		return "give dcp.async_save cached pinned staging, or use gpufeed's sharded save", sharded
 	case "lightning", "fabric":
-		return "give Lightning a CheckpointIO that saves in the background", []string{"Trainer(plugins=[AsyncCheckpointIO()])"}
+		return "give Lightning a CheckpointIO that saves in the background: gpufeed's, or its own AsyncCheckpointIO",
+			[]string{"from gpufeed.checkpoint.lightning import CheckpointIO", "plugins=[CheckpointIO()]"}
+	case "transformers":
+		return "use gpufeed's Trainer, which writes the same checkpoints in the background", []string{"from gpufeed.checkpoint.huggingface import Trainer"}
 	case "gpufeed.save":
 		return "call gpufeed.prepare before the loop and pass the optimizer to gpufeed.save; if saves still wait for the one before, save less often", nil
 	}

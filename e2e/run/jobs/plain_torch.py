@@ -73,6 +73,7 @@ def main():
     safetensors.torch.save_file(state, "c.safetensors")
     dcp.save(state, checkpoint_id="d")
     dcp.async_save(state, checkpoint_id="e").result()
+    gpufeed.save(state, "g.pt")
 
     # None of these is a stall.
     torch.save(state, io.BytesIO())

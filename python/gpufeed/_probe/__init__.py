@@ -35,6 +35,8 @@ _PATCHES = {
     "lightning.fabric.fabric": "saves.patch",
     "pytorch_lightning.trainer.trainer": "saves.patch",
     "gpufeed.checkpoint": "saves.patch",
+    "gpufeed.checkpoint.sharded": "saves.patch",
+    "gpufeed.checkpoint.huggingface": "saves.patch",
 }
 
 

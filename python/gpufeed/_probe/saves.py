@@ -37,6 +37,8 @@ _SAVERS = {
     "pytorch_lightning.trainer.trainer": _LIGHTNING,
     "lightning.fabric.fabric": [("Fabric.save", "fabric", 1, "path")],
     "gpufeed.checkpoint": [("save", "gpufeed.save", 1, "path")],
+    "gpufeed.checkpoint.sharded": [("save", "gpufeed.save", 1, "directory")],
+    "gpufeed.checkpoint.huggingface": [("CheckpointMixin._save_checkpoint", "gpufeed.save", 0, "")],
 }
 
 
@@ -53,7 +55,11 @@ def _timed(
 ) -> Callable[..., Any]:
     @functools.wraps(save)
     def timed(*args: Any, **kwargs: Any) -> Any:
-        if timer.tracing() or not timer.free():
+        if timer.tracing():
+            return save(*args, **kwargs)
+        if not timer.free():
+            if method == "gpufeed.save" and timer.on_training_thread():
+                _name(timer, method)  # a framework's save, which needs no advice to switch
             return save(*args, **kwargs)
         target = args[position] if position < len(args) else kwargs.get(keyword)
         if isinstance(target, io.BytesIO):  # pickling a tensor calls torch.save too
@@ -73,8 +79,8 @@ def _timed(
 
 @harmless
 def _announce(timer: Timer, method: str, target: Any) -> str:
-    if method == "transformers":
-        target = getattr(getattr(target, "args", None), "output_dir", None)
+    if hasattr(getattr(target, "args", None), "output_dir"):  # a Hugging Face Trainer
+        target = target.args.output_dir
     elif not isinstance(target, (str, bytes, os.PathLike)):  # an open file or a storage writer
         target = getattr(target, "path", None) or getattr(target, "name", None)
     path = os.fsdecode(target) if isinstance(target, (str, bytes, os.PathLike)) else ""
@@ -84,8 +90,14 @@ def _announce(timer: Timer, method: str, target: Any) -> str:
     elif path:
         with contextlib.suppress(OSError):
             path = os.path.abspath(path)
-    timer.connect().tell(save={"method": method, "path": path[:1024]})
+    timer.save_path = path[:1024]
+    _name(timer, method)
     return "" if is_url else path
+
+
+@harmless
+def _name(timer: Timer, method: str) -> None:
+    timer.connect().tell(save={"method": method, "path": timer.save_path})
 
 
 def _size(path: str) -> int:

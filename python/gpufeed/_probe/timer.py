@@ -44,9 +44,10 @@ class Timer:
         self.gpu = GpuClock()
         self.is_worker = False
         # What the innermost hook knows of the open span: the worker that owed the batch and
-        # which of its batches that was, or the bytes moved.
+        # which of its batches that was, the bytes moved, and where a save goes.
         self.source = (0, 0)
         self.bytes = 0
+        self.save_path = ""
         self._trainer = threading.main_thread().ident
         self._stopped = self._introduced = False
         self._since = self._batches = self._updates = 0
