@@ -1,14 +1,18 @@
 export CGO_ENABLED := 0
 
+BINARY  := dist/gpufeed
 COMMIT  := $(shell git rev-parse --short=12 HEAD 2>/dev/null)
 LDFLAGS := -s -X github.com/gpufeed/gpufeed/internal/version.commit=$(COMMIT)
 # The end-to-end tests run the built binary, under a Python that has the frameworks.
-TESTING  = PYTHON=$$(scripts/python-env test) && export PYTHON GPUFEED_BIN=$(CURDIR)/dist/gpufeed &&
+TESTING  = PYTHON=$$(scripts/python-env test) && export PYTHON GPUFEED_BIN=$(CURDIR)/$(BINARY) &&
 
-.PHONY: build demo test acceptance lint gpu-test
+.PHONY: build dist demo test acceptance lint gpu-test
 
 build:
-	go build -trimpath -ldflags '$(LDFLAGS)' -o dist/gpufeed ./cmd/gpufeed
+	go build -trimpath -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/gpufeed
+
+dist:
+	scripts/dist dist/release
 
 demo: build
 	@PYTHON=$$(scripts/python-env demo) && export PYTHON && PATH="$(CURDIR)/dist:$$PATH" examples/demo.sh dist/demo

@@ -10,6 +10,8 @@ from typing import Any
 from .ring import Ring
 
 _MOST_PENDING = 1024
+_HALF_SECOND = 500_000_000
+_WARM_UP_STEPS = 16
 
 
 class GpuClock:
@@ -25,14 +27,19 @@ class GpuClock:
         self._before: Any = None
         self._pending: deque[tuple[int, Any, Any]] = deque()
         self._spare: list[Any] = []
+        self._next_search = 0
 
     def begin(self, ring: Ring) -> None:
         self._before = None
         if self._stream is None and not self._find(ring):
             return
-        if not self.cuda.is_current_stream_capturing() and len(self._pending) < _MOST_PENDING:
-            # Earlier gaps are read first, while the GPU may still be busy.
+        if self.cuda.is_current_stream_capturing():
+            return
+        # The GPU may be idle now, so gaps are read here only if no optimizer step has read them.
+        pending = self._pending
+        if pending and (len(pending) > 64 or time.monotonic_ns() - pending[0][0] > _HALF_SECOND):
             self._collect(ring)
+        if len(pending) < _MOST_PENDING:
             self._before = self._record()
 
     def end(self, span: int) -> bool:
@@ -42,17 +49,23 @@ class GpuClock:
         self._pending.append((span, self._before, self._record()))
         return True
 
-    def follow(self, optimizer: Any, ring: Ring) -> None:
-        """Take the stream on which an optimizer steps as the compute stream.
+    def stepped(self, optimizer: Any, count: int, ring: Ring) -> None:
+        """Read gaps while the GPU is busy, and learn from the optimizer where the job computes.
 
         The stream that is current during a fetch will not do: prefetchers fetch under a copy
-        stream, whose gaps are not idle time.
+        stream, whose gaps are not idle time. Nor will that of the first steps, which warm up on
+        a side stream before a graph is captured.
         """
-        weight = next((p for group in optimizer.param_groups for p in group["params"]), None)
-        if weight is not None and weight.is_cuda:
-            cuda = sys.modules["torch"].cuda
-            if not cuda.is_current_stream_capturing():
-                self._use(cuda, cuda.current_stream(weight.device), ring)
+        if self.cuda is not None:
+            if self.cuda.is_current_stream_capturing():
+                return
+            self._collect(ring)
+        if count == 0 or count % 128 == _WARM_UP_STEPS:
+            weight = next((p for group in optimizer.param_groups for p in group["params"]), None)
+            if weight is not None and weight.is_cuda:
+                cuda = sys.modules["torch"].cuda
+                stream = cuda.current_stream if count else cuda.default_stream
+                self._use(cuda, stream(weight.device), ring)
 
     def finish(self, ring: Ring) -> None:
         deadline = time.monotonic() + 0.25  # a dead peer can leave the stream stuck for good
@@ -62,8 +75,9 @@ class GpuClock:
 
     def _find(self, ring: Ring) -> bool:
         cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
-        if cuda is None or not cuda.is_initialized():
+        if cuda is None or not cuda.is_initialized() or time.monotonic_ns() < self._next_search:
             return False
+        self._next_search = time.monotonic_ns() + _HALF_SECOND
         # Recording on a GPU that the job does not use would create a context there.
         for device in (cuda.current_device(), *range(cuda.device_count())):
             if cuda.memory_reserved(device):

@@ -29,7 +29,8 @@ class Timer:
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._rings: list[Ring] = []  # a forked child keeps its parent's, so that none is closed
+        # A forked child keeps its parent's ring and CUDA events, which it must not free.
+        self._kept: list[object] = []
         self._auditing = False
         self.copies = Copies(self)
         # Replaced by torch's own test, which torch.compile evaluates as true while it traces.
@@ -42,6 +43,7 @@ class Timer:
         self.copies.unwrap()
         self.ring: Ring | None = None
         self.gpu = GpuClock()
+        self._kept.append(self.gpu)
         self.is_worker = False
         # What the innermost hook knows of the open span: the worker that owed the batch and
         # which of its batches that was, the bytes moved, and where a save goes.
@@ -56,7 +58,7 @@ class Timer:
     def connect(self) -> Ring:
         if self.ring is None:
             self.ring = Ring(self._folder, _WORKER_RING if self.is_worker else _TRAINER_RING)
-            self._rings.append(self.ring)
+            self._kept.append(self.ring)
             self.ring.tell(pid=os.getpid(), worker=self.is_worker)
         return self.ring
 
@@ -142,8 +144,7 @@ class Timer:
             self._trainer = threading.get_ident()
         if self.on_training_thread():
             self.copies.unwrap()
-            if self._updates % 128 == 0:
-                self.gpu.follow(optimizer, self.connect())
+            self.gpu.stepped(optimizer, self._updates, self.connect())
             self._updates += 1
 
     @harmless
