@@ -90,11 +90,11 @@ func (s suite) like() error {
 		job := append([]string{"e2e/bench/jobs/train.py", m.Dir + "/data", "--steps=100", "--batch=8", "--compute=0.05"}, strings.Fields(c.args)...)
 		var actual struct{ Utilisation float64 }
 		m.Set(slowfs.Faults{})
-		if _, err := run(&actual, s.gpufeed, append([]string{"run", "-o", dir, "--", python}, job...)...); err != nil {
+		if err := run(&actual, s.gpufeed, append([]string{"run", "-o", dir, "--", python}, job...)...); err != nil {
 			return err
 		}
 		m.Set(c.faults)
-		if _, err := run(&actual, python, job...); err != nil {
+		if err := run(&actual, python, job...); err != nil {
 			return err
 		}
 		r, err := s.bench("train", "--like", dir, "--dir", m.Dir, "--size", "16MB", "--for", s.length.String())

@@ -2,12 +2,18 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gpufeed/gpufeed/internal/host"
 )
 
 // cost is what one run achieved.
@@ -88,15 +94,10 @@ func (s suite) tuneFio(w workload) (best tuning, err error) {
 	return best, nil
 }
 
-// runFio charges fio the CPU of its whole process, since its own figure leaves
-// out io_uring's threads, less that of a run which does one I/O.
 func (s suite) runFio(w workload, t tuning, length time.Duration) (cost, error) {
 	var out struct {
 		Jobs []struct {
-			Read, Write struct {
-				IOPS float64
-				IOs  float64 `json:"total_ios"`
-			}
+			Read, Write struct{ IOPS, BW float64 } // BW is in KiB/s
 		}
 	}
 	// Like gpufeed, each run writes to a fresh file and reads one that was written.
@@ -105,7 +106,7 @@ func (s suite) runFio(w workload, t tuning, length time.Duration) (cost, error) 
 		path = filepath.Join(s.dir, "fio.write")
 		defer os.Remove(path)
 	} else if _, err := os.Stat(path); err != nil {
-		if _, err := run(&out, "fio", "--name=layout", "--output-format=json", "--filename="+path, fmt.Sprint("--size=", s.size),
+		if err := run(&out, "fio", "--name=layout", "--output-format=json", "--filename="+path, fmt.Sprint("--size=", s.size),
 			"--rw=write", "--bs=1m", "--direct=1", "--refill_buffers", "--end_fsync=1"); err != nil {
 			return cost{}, err
 		}
@@ -115,16 +116,41 @@ func (s suite) runFio(w workload, t tuning, length time.Duration) (cost, error) 
 		--fixedbufs --registerfiles --norandommap --randrepeat=0 --size=%d --offset_increment=%[1]d --numjobs=%d --iodepth=%d
 		--iodepth_batch_submit=%d --iodepth_batch_complete_min=%[4]d --iodepth_batch_complete_max=%[3]d %[5]s`,
 		each, t.jobs, t.depth, batch, w.fio)), "--filename="+path)
-	idle, err := run(&out, "fio", append(args, "--number_ios=1")...)
-	if err != nil {
-		return cost{}, err
-	}
-	busy, err := run(&out, "fio", append(args, "--time_based", fmt.Sprintf("--runtime=%dms", length.Milliseconds()))...)
-	if err != nil {
+	cmd := exec.Command("fio", append(args, "--time_based", fmt.Sprintf("--runtime=%dms", length.Milliseconds()))...)
+	// gpufeed's buffers are in huge pages, which can be worth several times the
+	// bandwidth. This gets fio the same with no change to the host (glibc 2.35).
+	cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
+	var cpuPerByte float64
+	if err := runWatched(&out, cmd, func(pid int) { cpuPerByte = steadyCost(pid) }); err != nil {
 		return cost{}, err
 	}
 	j := out.Jobs[0]
-	return cost{j.Read.IOPS + j.Write.IOPS, (busy - idle).Seconds() / (j.Read.IOs + j.Write.IOs)}, nil
+	iops := j.Read.IOPS + j.Write.IOPS
+	return cost{iops, cpuPerByte * 1024 * (j.Read.BW + j.Write.BW) / iops}, nil
+}
+
+// steadyCost follows a process until it ends, and returns its CPU seconds for
+// each byte while it was doing I/O. fio's own figure leaves out io_uring's
+// threads, and that of its whole life is mostly its start-up.
+func steadyCost(pid int) float64 {
+	type reading struct{ cpu, bytes float64 }
+	var rising []reading
+	for last := 0.0; !strings.Contains(host.Live.Text(host.Proc(pid, "stat")), ") Z "); time.Sleep(50 * time.Millisecond) {
+		var t unix.Timespec
+		clock := int32(^pid<<3 | 2) // as clock_getcpuclockid makes it
+		if unix.ClockGettime(clock, &t) != nil {
+			break
+		}
+		io := host.Live.Pairs(host.Proc(pid, "io"))
+		if bytes := io["read_bytes"] + io["write_bytes"]; bytes > last+1<<20 {
+			last, rising = bytes, append(rising, reading{time.Duration(t.Nano()).Seconds(), bytes})
+		}
+	}
+	if len(rising) < 3 {
+		return math.NaN()
+	}
+	first, last := rising[0], rising[len(rising)-2] // the last reading includes the shutting down
+	return (last.cpu - first.cpu) / (last.bytes - first.bytes)
 }
 
 func (s suite) runGpufeed(w workload) (cost, error) {

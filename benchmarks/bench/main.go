@@ -64,28 +64,31 @@ func main() {
 	}
 }
 
-// run decodes a command's JSON output, and returns the CPU time of its whole process tree.
-func run(into any, program string, args ...string) (time.Duration, error) {
-	var stderr bytes.Buffer
-	cmd := exec.Command(program, args...)
-	cmd.Stderr = &stderr
-	if program == "fio" {
-		// gpufeed's buffers are in huge pages, which can be worth several times the
-		// bandwidth. This gets fio the same with no change to the host (glibc 2.35).
-		cmd.Env = append(os.Environ(), "GLIBC_TUNABLES=glibc.malloc.hugetlb=1")
-	}
-	out, err := cmd.Output()
+// run decodes a command's JSON output.
+func run(into any, program string, args ...string) error {
+	return runWatched(into, exec.Command(program, args...), func(int) {})
+}
+
+// runWatched also calls watch once the command has started, and reaps it afterwards.
+func runWatched(into any, cmd *exec.Cmd, watch func(pid int)) error {
+	var stdout, stderr bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	err := cmd.Start()
 	if err == nil {
+		watch(cmd.Process.Pid)
+		err = cmd.Wait()
+	}
+	if out := stdout.Bytes(); err == nil {
 		err = json.Unmarshal(out[max(bytes.IndexByte(out, '{'), 0):], into)
 	}
 	if err != nil {
-		return 0, fmt.Errorf("%s: %w\n%s", cmd, err, stderr.Bytes())
+		return fmt.Errorf("%s: %w\n%s", cmd, err, stderr.Bytes())
 	}
-	return cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), nil
+	return nil
 }
 
 func (s suite) bench(args ...string) (r result.Result, err error) {
-	_, err = run(&r, s.gpufeed, append([]string{"bench", "--format", "json"}, args...)...)
+	err = run(&r, s.gpufeed, append([]string{"bench", "--format", "json"}, args...)...)
 	return r, err
 }
 

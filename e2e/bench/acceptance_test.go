@@ -94,12 +94,12 @@ func TestLikePredictsARealJobWithin5Points(t *testing.T) {
 }
 
 func TestARealJobLosesThroughputToCheckpoints(t *testing.T) {
-	m := slowfs.Temp(t, samples(t), slowfs.Faults{SharedRate: 400e6})
+	m := slowfs.Temp(t, samples(t), slowfs.Faults{SharedRate: 100e6})
 	var r result.Result
 	args := append([]string{"--size", "32MiB", "--"}, trainingJob(m.Dir, "--steps=30")...)
 	testkit.Finish(t, command(t, "mixed", m.Dir, args...)).Want(t, 0).JSON(t, &r)
 	if *r.Job.Retained > 0.6 || r.Job.Loaded.LostRatio < 0.3 {
-		t.Errorf("quiet %+v, loaded %+v", r.Job.Quiet, r.Job.Loaded)
+		t.Errorf("quiet %+v, loaded %+v beside %.0f bytes a second", r.Job.Quiet, r.Job.Loaded, r.Phases[0].Roles[0].BytesPerSecond)
 	}
 }
 

@@ -226,8 +226,8 @@ func (r *Role) defaultDepth() {
 	switch {
 	case r.Depth > 0:
 	case r.Kind == IO:
-		// Enough to fill a drive's queue: 128 small requests, or 32 MiB of large ones.
-		r.Depth = int(min(max(32<<20/r.Block, 2), 128))
+		// Enough to fill a drive's queue: 256 small requests, or 32 MiB of large ones.
+		r.Depth = int(min(max(32<<20/r.Block, 2), 256))
 	case r.Rate > 0 && !r.WholeFiles:
 		r.Depth = 16
 	}
