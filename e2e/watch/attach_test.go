@@ -53,7 +53,7 @@ func TestAttachBelievesTheGPUButNotASpinningKernel(t *testing.T) {
 func TestAttachToAnotherUsersJobSaysWhatIsMissing(t *testing.T) {
 	needRoot(t)
 	job := start(t, lookalike("idle", ""))
-	r := until(t, "the privilege to be named", pid(job), func(r diagnose.Result) bool { return r.Verdict == "unknown" }, as("65534")...)
+	r := until(t, "the privilege to be named", pid(job), func(r diagnose.Result) bool { return r.Verdict == "unknown" }, as(t, "65534")...)
 	if r.LostRatio != nil || !strings.Contains(r.Answer, "as root") {
 		t.Errorf("got %+v", r)
 	}

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -110,7 +111,19 @@ func needRoot(t testing.TB) {
 	}
 }
 
-// as runs a command as another user.
-func as(uid string, command ...string) []string {
-	return append([]string{"setpriv", "--reuid", uid, "--regid", uid, "--clear-groups"}, command...)
+// as returns a wrapper that runs gpufeed as another user, from a copy that the user can reach.
+func as(t testing.TB, uid string, options ...string) []string {
+	needRoot(t)
+	binary := filepath.Join(openDir(t), "gpufeed")
+	testkit.Finish(t, testkit.Command(t, "install", "-m", "755", testkit.Binary(), binary)).Want(t, 0)
+	return slices.Concat([]string{"setpriv", "--reuid", uid, "--regid", uid, "--clear-groups"}, options, []string{"sh", "-c", `shift; exec "$0" "$@"`, binary})
+}
+
+// openDir is open to other users, and short enough for a socket's path.
+func openDir(t testing.TB) string {
+	dir, err := os.MkdirTemp("/tmp", "gpufeed-watch-")
+	testkit.Must(t, err)
+	testkit.Must(t, os.Chmod(dir, 0o777))
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }

@@ -65,7 +65,7 @@ func TestAttachNamesPlantedStalls(t *testing.T) {
 				expect(t, attach(t, pid(job), "2s", withoutSyscall(t, job.Process.Pid)...), c.coarse, 0)
 			}
 			if name == "preprocessing" {
-				expect(t, attach(t, pid(job), "3s", as("65534")...), c.verdict, 0)
+				expect(t, attach(t, pid(job), "3s", as(t, "65534")...), c.verdict, 0)
 			}
 		})
 	}

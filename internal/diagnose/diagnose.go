@@ -13,7 +13,7 @@ import (
 
 // Diagnose explains a recording.
 func Diagnose(rec recording.Recording) Result {
-	rec = preferExact(rec)
+	rec = Account(rec)
 	j := join(rec)
 	r := Result{Schema: 1, Verdict: Unknown, Causes: []Finding{}, Hosts: []string{}, Gaps: j.facts.Gaps, Metrics: j.total.Metrics}
 	ended := map[string]bool{}

@@ -10,14 +10,15 @@ import (
 	"github.com/gpufeed/gpufeed/internal/units"
 )
 
-// preferExact drops the estimates of a job that was also timed from inside.
-func preferExact(rec recording.Recording) recording.Recording {
+// Account keeps one account of a job that was watched both ways: the probe's, if that timed a loader.
+func Account(rec recording.Recording) recording.Recording {
 	estimated := func(p recording.Part) bool { return p.Facts.Estimated }
 	timed := func(p recording.Part) bool {
-		return !estimated(p) && slices.ContainsFunc(p.Windows, func(w recording.Window) bool { return w.Last > 0 })
+		return !estimated(p) && len(p.Facts.Loaders) > 0 && slices.ContainsFunc(p.Windows, func(w recording.Window) bool { return w.Last > 0 })
 	}
-	if slices.ContainsFunc(rec.Parts, timed) {
-		rec.Parts = slices.DeleteFunc(slices.Clone(rec.Parts), estimated)
+	if slices.ContainsFunc(rec.Parts, estimated) {
+		exact := slices.ContainsFunc(rec.Parts, timed)
+		rec.Parts = slices.DeleteFunc(slices.Clone(rec.Parts), func(p recording.Part) bool { return estimated(p) == exact })
 	}
 	return rec
 }

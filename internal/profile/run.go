@@ -24,6 +24,7 @@ type Session struct {
 	folder   *probe.Folder // nil if the probe could not be installed
 	tracker  *tracker
 	recorder *recorder
+	feed     *feed
 	stop     chan struct{}
 	done     chan struct{}
 }
@@ -56,6 +57,7 @@ func Start(job launch.Job, dirs ...string) (*Session, error) {
 	s.recorder = newRecorder(dirs, recording.Header{
 		Gpufeed: version.String(), Host: name, Command: launch.Describe(job.Args), Started: s.tracker.window.Start,
 	})
+	s.feed = newFeed(s.recorder.header)
 	go s.watch()
 	return s, nil
 }
@@ -66,11 +68,16 @@ func (s *Session) Wait() Outcome {
 	close(s.stop)
 	<-s.done
 	s.folder.Remove()
-	window, facts := s.tracker.finish(exit.Code)
-	s.recorder.add(window, facts)
+	s.publish(s.tracker.finish(exit.Code))
+	s.feed.close()
 	outcome := s.recorder.close()
 	outcome.Exit = exit
 	return outcome
+}
+
+func (s *Session) publish(window *recording.Window, facts recording.Facts) {
+	s.feed.add(window, facts)
+	s.recorder.add(window, facts)
 }
 
 // watch is the only loop that anything waits for, so it reads nothing that can block.
@@ -95,7 +102,7 @@ func (s *Session) watch() {
 			due = time.Now().Add(windowEvery)
 			t.addCounters(counters, s.PID())
 			if !ended {
-				s.recorder.add(t.closeWindow())
+				s.publish(t.closeWindow())
 			}
 		}
 	}

@@ -74,7 +74,7 @@ func partsIn(path string) ([]string, error) {
 		inner := filepath.Join(path, e.Name())
 		if e.IsDir() {
 			hint = "name a single run, such as " + inner
-		} else if info, err := e.Info(); err == nil && info.Size() > 0 && strings.HasSuffix(inner, extension) && e.Name()[0] != '.' {
+		} else if info, err := e.Info(); err == nil && info.Size() > 0 && IsPart(e.Name()) {
 			files = append(files, inner)
 		}
 	}
@@ -83,6 +83,9 @@ func partsIn(path string) ([]string, error) {
 	}
 	return files, nil
 }
+
+// IsPart reports whether a file's name is that of a part.
+func IsPart(name string) bool { return strings.HasSuffix(name, extension) && name[0] != '.' }
 
 func readFile(path string) (Part, error) {
 	f, err := os.Open(path)

@@ -118,7 +118,7 @@ func (p *Process) Trainer() *Process {
 // Launcher returns the outermost process that started p as one of a job's ranks, or p itself.
 func (p *Process) Launcher() *Process {
 	p = p.Trainer()
-	for p.Parent != nil && p.Parent.PID != 1 && (p.Ranked() || p.mentions("multiprocessing.spawn") || slices.Equal(p.Args(), p.Parent.Args()) && len(p.Args()) > 0) {
+	for p.Parent != nil && p.Parent.PID != 1 && p.Parent.Owner() == p.Owner() && (p.Ranked() || p.mentions("multiprocessing.spawn") || slices.Equal(p.Args(), p.Parent.Args()) && len(p.Args()) > 0) {
 		p = p.Parent
 	}
 	return p

@@ -31,6 +31,7 @@ type Process struct {
 	born, seen int // in scans
 	args, env  lazy
 	trains     bool
+	owner      *Owner
 }
 
 // Table is the host's processes. It is not safe for concurrent use.
@@ -111,6 +112,7 @@ func (t *Table) Get(pid int) *Process {
 		p.Name = strings.Clone(name)
 		p.args.forget()
 		p.env.forget()
+		p.owner = nil
 	}
 	p.parent, _ = strconv.Atoi(f[1])
 	t.link(p)
@@ -140,10 +142,21 @@ func (p *Process) Under(ancestor *Process) bool {
 	return false
 }
 
-// UID is the process's real user.
-func (p *Process) UID() (int, bool) {
-	uid, ok := p.root.Pairs(host.Proc(p.PID, "status"))["Uid"]
-	return int(uid), ok
+// Owner is whose a process is, by facts that the kernel vouches for.
+type Owner struct {
+	UID     int // the real user, or -1 if the process has ended
+	Cgroups string
+}
+
+// Owner returns the process's user and control groups.
+func (p *Process) Owner() Owner {
+	if p.owner == nil {
+		p.owner = &Owner{UID: -1, Cgroups: p.root.Text(host.Proc(p.PID, "cgroup"))}
+		if uid, ok := p.root.Pairs(host.Proc(p.PID, "status"))["Uid"]; ok {
+			p.owner.UID = int(uid)
+		}
+	}
+	return *p.owner
 }
 
 // Args is the command line.
