@@ -38,7 +38,7 @@ func proveCommand() *cobra.Command {
 (through host memory), mixed, bypassed (never entered cuFile) or failed.
 
 A command keeps its stdin, stdout, signals and exit code, and the report goes to stderr.
-Root is not needed, but gives exact counts of all I/O at less cost to the job.`,
+Root is not needed, but gives exact counts of I/O outside cuFile, at less cost to the job.`,
 		Example: `  gpufeed prove -- python train.py
   gpufeed prove --require direct -o record.html -- python load_model.py
   sudo gpufeed prove --pid 4242 --for 30s

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -54,7 +55,7 @@ func RunProbe(ctx context.Context, path string, gpu int, worker []string, o Opti
 		return e, err
 	}
 	encoded, _ := json.Marshal(request)
-	cmd := exec.Command(worker[0], append(worker[1:], string(encoded))...)
+	cmd := exec.Command(worker[0], slices.Concat(worker[1:], []string{string(encoded)})...)
 	cmd.Env, cmd.SysProcAttr = append(os.Environ(), session.Env()...), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	printed, err := os.CreateTemp("", "gpufeed-probe-") // not a pipe, which a stuck child would hold open
 	if err == nil {
@@ -78,9 +79,10 @@ func RunProbe(ctx context.Context, path string, gpu int, worker []string, o Opti
 	said, _ := os.ReadFile(printed.Name())
 	e.Probe.Report = probe.ReadReport(said)
 	switch {
+	case e.Probe.Report.Error != "" || e.Probe.Report.Step == probe.Done: // it had its say, however it ended
 	case errors.Is(err, context.DeadlineExceeded):
 		e.Probe.Hung = o.Timeout.Seconds()
-	case e.Probe.Report.Error == "" && e.Probe.Report.Step != probe.Done:
+	default:
 		e.Probe.Crashed = cmp.Or(signalIn(said), cmd.ProcessState.String())
 	}
 	e.survey(os.Environ(), table)

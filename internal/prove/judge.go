@@ -131,12 +131,28 @@ func (j *judge) describeHost() {
 	}
 }
 
-func (j *judge) outlook(f gds.Flow) (support.Outlook, bool) {
+func (j *judge) prediction(f gds.Flow) (support.Verdict, bool) {
 	i := slices.IndexFunc(j.Mounts, func(v support.Verdict) bool { return v.Mount == f.Mount })
 	if i < 0 {
-		return support.Outlook{}, false
+		return support.Verdict{}, false
 	}
-	return j.Mounts[i].Of(f.Direction), true
+	return j.Mounts[i], true
+}
+
+// predicted returns doctor's reasons for a flow. Its blockers serve only if the flow went as they
+// foretold. Otherwise what is left are the settings that send some requests to POSIX.
+func (j *judge) predicted(f gds.Flow) []gds.Finding {
+	v, _ := j.prediction(f)
+	reasons := slices.DeleteFunc(slices.Clone(v.Warnings), func(w gds.Finding) bool {
+		return !f.Compat.Any() || w.Code != gds.SmallIO.Code && (w.Code != gds.UnalignedWrites.Code || f.Direction != gds.Write)
+	})
+	if outlook := v.Of(f.Direction); outlook.Expect == f.Path {
+		reasons = outlook.Obstacles()
+	}
+	for i := range reasons {
+		reasons[i].Evidence = "predicted from the host"
+	}
+	return reasons
 }
 
 // explain gives each fallback and failure its reasons: those logged, or else those predicted.
@@ -155,11 +171,8 @@ func (j *judge) explain() {
 		for _, reason := range f.Reasons {
 			told[reason.Code] = true
 		}
-		if outlook, ok := j.outlook(*f); ok && len(f.Reasons) == 0 {
-			for _, predicted := range outlook.Obstacles() {
-				predicted.Evidence = "predicted from the host"
-				f.Reasons = append(f.Reasons, predicted)
-			}
+		if len(f.Reasons) == 0 {
+			f.Reasons = j.predicted(*f)
 		}
 		f.Reasons = mostTelling(*f)
 	}
@@ -176,12 +189,13 @@ func (j *judge) explain() {
 func mostTelling(f gds.Flow) []gds.Finding {
 	if len(f.Reasons) == 0 {
 		return []gds.Finding{{
-			Code: "reason-unknown", Severity: gds.Unchecked, Summary: "The evidence does not say why", Remedy: "Run `gpufeed doctor PATH` on that host.",
+			Code: "reason-unknown", Severity: gds.Unchecked, Summary: "The evidence does not say why",
+			Remedy: "`gpufeed prove --evidence log -- CMD` records cuFile's own reasons, and `gpufeed doctor PATH` predicts them.",
 		}}
 	}
 	rank := func(reason gds.Finding) int {
 		switch {
-		case reason.Code == gds.NoDriver.Code && !f.Compat.Any(): // true, but no cause of a failure
+		case reason.Code == gds.NoDriver.Code && !f.Compat.Any(), reason.Severity == gds.Unchecked: // true, but no cause
 			return 3
 		case slices.Contains([]string{gds.FileFallback.Code, gds.RegisterFailed.Code, gds.IOFailed.Code, gds.NoCUDA.Code, probeFailed}, reason.Code):
 			return 2
@@ -233,10 +247,10 @@ func (j *judge) summarise() {
 func (j *judge) capable() gds.Answer {
 	var answers []gds.Answer
 	for _, f := range j.Flows {
-		if outlook, ok := j.outlook(f); f.Direct.Any() {
+		if v, ok := j.prediction(f); f.Direct.Any() {
 			answers = append(answers, gds.Yes)
 		} else if ok {
-			answers = append(answers, outlook.Capable)
+			answers = append(answers, v.Of(f.Direction).Capable)
 		}
 	}
 	if len(answers) == 0 || !slices.ContainsFunc(j.Flows, func(f gds.Flow) bool { return f.Direct.Any() }) {

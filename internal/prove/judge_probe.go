@@ -60,7 +60,7 @@ func (j *judge) probeFailure(run ProbeRun) gds.Finding {
 	for _, p := range j.logs {
 		last = p.LastMessage
 	}
-	f := gds.Finding{Code: probeFailed, Severity: gds.Blocker, Summary: "The probe failed while " + run.Report.Step, Evidence: run.Report.Error}
+	f := gds.Finding{Code: probeFailed, Severity: gds.Blocker, Summary: "The probe failed while " + run.Report.Step + ": " + run.Report.Error}
 	switch {
 	case run.Hung > 0:
 		f = startUpFinding(fmt.Sprintf("The probe hung while %s, and was stopped after %s", run.Report.Step, units.Seconds(run.Hung)), last)

@@ -224,6 +224,20 @@ func TestWhatCastsDoubtOnALiveVerdict(t *testing.T) {
 	}
 }
 
+func TestAPredictionExplainsOnlyAFlowThatBoreItOut(t *testing.T) {
+	m, _ := gdstest.Workstation(t)
+	m.NvidiaFS("2.28.4") // with no nvme driver, so doctor predicts compat
+	for want, sources := range map[string][]watch.Source{"nvme-not-registered": {watch.POSIX}, "reason-unknown": {watch.POSIX, watch.Direct}} {
+		o := watch.Observation{Traced: true, Users: []watch.User{{PID: 1, Probed: true}}}
+		for _, source := range sources {
+			o.Counts = append(o.Counts, watch.Count{CountKey: watch.CountKey{PID: 1, Place: watch.Place{Mount: "/data"}, Direction: gds.Read, Source: source}, Ops: 1, Bytes: 1})
+		}
+		if got := prove.Judge(prove.Evidence{Watch: &o, Host: new(m.Survey())}).Flows[0].Reasons[0].Code; got != want {
+			t.Errorf("%v: got %s, want %s", sources, got, want)
+		}
+	}
+}
+
 func TestAVersion1RecordIsStillJudged(t *testing.T) {
 	r := judgeFiles(t, "testdata", "record-v1.json")
 	if r.Read.Direct != (gds.Amount{Ops: 12, Bytes: 12 << 20}) || r.Write.Compat != (gds.Amount{Ops: 8, Bytes: 8 << 20}) || r.Application.Command != "app" {

@@ -65,7 +65,7 @@ func Load(files []string) (Evidence, error) {
 func unrecognised(file string, data []byte) error {
 	switch {
 	case len(bytes.TrimSpace(data)) == 0:
-		return fmt.Errorf("%s is empty. An empty cufile.log proves nothing; run the job as `gpufeed prove -- CMD`", file)
+		return fmt.Errorf("%s is empty. If it is a cufile.log, that proves nothing; run the job as `gpufeed prove -- CMD`", file)
 	case bytes.HasPrefix(data, []byte("\x1f\x8b")), bytes.HasPrefix(data, []byte("PK\x03")), bytes.HasPrefix(data, []byte("\x28\xb5\x2f\xfd")):
 		return fmt.Errorf("%s is compressed: unpack it first", file)
 	}

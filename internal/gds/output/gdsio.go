@@ -7,7 +7,7 @@ import (
 	"github.com/gpufeed/gpufeed/internal/gds"
 )
 
-var gdsioResult = regexp.MustCompile(`IoType: +(\w+) +XferType: +(\w+)(?:.*DataSetSize: +(\d+))?`)
+var gdsioResult = regexp.MustCompile(`(?i)IoType: +(\w+) +XferType: +(\w+)(?:.*DataSetSize: +(\d+))?`)
 
 // takeGdsio reads a result line. XferType repeats what was asked for and speed does not tell the
 // paths apart, so the line shows only that the I/O succeeded.
@@ -22,7 +22,7 @@ func (r *Reading) takeGdsio(line string) bool {
 	amount.Uncounted = !amount.Any()
 
 	f := flow(KindGdsio, directionIn(m[1]), gds.Tally{Bypassed: amount})
-	if !strings.HasPrefix(m[2], "CPU") {
+	if !strings.HasPrefix(strings.ToUpper(m[2]), "CPU") {
 		f = flow(KindGdsio, f.Direction, gds.Tally{Unknown: amount})
 		f.Reasons = []gds.Finding{{
 			Code: "gdsio-proves-nothing", Severity: gds.Unchecked, Evidence: "XferType: " + m[2],

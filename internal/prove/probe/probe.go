@@ -75,6 +75,9 @@ func Run(request Request, w io.Writer) {
 		}
 	}
 	_ = p.out.Encode(p.report)
+	if p.library != nil {
+		_ = p.library.Close() // Go's exit runs no C clean-up, and the statistics live in shared memory
+	}
 }
 
 // ReadReport returns the last whole report in what Run wrote, amid whatever the libraries printed.

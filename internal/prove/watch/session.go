@@ -83,7 +83,7 @@ func Prepare(o Options) (*Session, error) {
 	level := "TRACE"   // the only level that gives each transfer's direction, size and path
 	if s.probing() {
 		for _, library := range o.Libraries[:min(len(o.Libraries), maxEarlyLibraries)] {
-			if _, err := s.tracer.Attach(library); err == nil || o.Evidence == Probes {
+			if _, err := s.tracer.Attach(library); err == nil {
 				level = "INFO"
 			}
 		}
