@@ -201,3 +201,13 @@ func TestAJobWhoseLibraryHangsIsReportedAndLeftRunning(t *testing.T) {
 	wantPaths(t, r, gds.Failed, gds.Failed)
 	wantFinding(t, r, "start-up")
 }
+
+func TestAnOrdinaryDataLoaderIsToldThatItGainsNothing(t *testing.T) {
+	t.Parallel()
+	p := newPlace(t)
+	testkit.Must(t, os.WriteFile(p.path("data.bin"), make([]byte, 4*mib), 0o644))
+	r := p.prove(t, 0, "--", testkit.Python(), testkit.Repo("e2e", "gds", "testdata", "loader.py"), "data.bin")
+	if r.Read.Path != gds.Bypassed || !strings.Contains(r.Answer, "gains nothing") || r.Evidence.Watch.Traced && r.Read.Bypassed.Bytes < 16*4*mib {
+		t.Errorf("%s %+v", r.Answer, r.Flows)
+	}
+}
