@@ -1,12 +1,15 @@
 package gds_test
 
 import (
+	"flag"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/gpufeed/gpufeed/internal/gds"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestCountersGiveAPath(t *testing.T) {
 	for name, c := range map[string]struct {

@@ -1,6 +1,7 @@
 package prove_test
 
 import (
+	"flag"
 	"fmt"
 	"io"
 	"slices"
@@ -17,6 +18,8 @@ import (
 	"github.com/gpufeed/gpufeed/internal/prove/watch"
 	"github.com/gpufeed/gpufeed/internal/testkit"
 )
+
+func init() { _ = flag.Set("rapid.seed", "1") }
 
 func judgeText(text string) prove.Record {
 	return prove.Judge(prove.Evidence{Mode: prove.Saved, Texts: []prove.Text{{Name: "paste", Text: text}}})
