@@ -48,18 +48,18 @@ func (n node) trainer() *checkpointtest.Trainer {
 }
 
 func (n node) killDrainers() {
-	testkit.Eventually(n.T, "this arena's drainers to die", func() bool {
-		none := true
-		commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
-		for _, path := range commands {
-			if command, _ := os.ReadFile(path); bytes.Contains(command, []byte("\x00serve\x00"+n.arena+"/")) {
-				pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-				_ = syscall.Kill(pid, syscall.SIGKILL)
-				none = false
-			}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, process := range processes {
+		if command, _ := os.ReadFile(process + "/cmdline"); !bytes.Contains(command, []byte("\x00serve\x00"+n.arena+"/")) {
+			continue
 		}
-		return none
-	})
+		pid, _ := strconv.Atoi(filepath.Base(process))
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+		testkit.Eventually(n.T, "the drainer's last thread to end", func() bool {
+			status, err := os.ReadFile(process + "/status")
+			return err != nil || bytes.Contains(status, []byte("State:\tZ")) && bytes.Contains(status, []byte("Threads:\t1\n"))
+		})
+	}
 }
 
 func (n node) report(code int, args ...string) (r checkpoint.Report) {
@@ -129,12 +129,14 @@ func TestStorageErrorsKeepTheSaveUntilTheyPass(t *testing.T) {
 			n := newNode(t)
 			content := strings.Repeat("x", 2<<20)
 			n.trainer().Stage(commit.Save{Path: filepath.Join(mount.Dir, "a.pt")}, content)
-			n.says(strings.Fields(errno.Error())[0], 3, "wait")
+			if r := n.report(3, "wait"); r.Failed != 1 || !strings.Contains(r.Saves[0].Error, errno.Error()) {
+				t.Errorf("wait gave %+v", r)
+			}
 			if _, err := os.Stat(filepath.Join(source, "a.pt")); err == nil {
 				t.Error("the failed file has its final name")
 			}
 			mended.Store(true)
-			testkit.Eventually(t, "a retry", func() bool { return testkit.Gpufeed(t, "checkpoint", "drain").Code == 0 })
+			n.report(0, "drain")
 			if left, _ := os.ReadDir(source); len(left) != 1 || checkpointtest.FileContent(t, filepath.Join(source, "a.pt")) != content {
 				t.Errorf("the destination holds %v", left)
 			}

@@ -56,7 +56,8 @@ func (n Node) Wait(ctx context.Context, opts WaitOptions) (Report, error) {
 				return before, err
 			}
 			watched[id] = s
-			failedAgain := s.Failed && (s.Failures > initial[id].Failures || s.Path == "")
+			// The first new failure may be of a try that began before the cause was mended.
+			failedAgain := s.Failed && (s.Failures > initial[id].Failures+1 || s.Path == "")
 			if !s.State.Final() && !failedAgain && (!opts.LocalOnly || s.State != commit.Waiting || round < waitingRounds) {
 				working[s.spool] = true
 			}

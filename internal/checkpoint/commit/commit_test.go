@@ -1,7 +1,9 @@
 package commit_test
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"testing"
@@ -169,4 +171,32 @@ func TestSaveRecords(t *testing.T) {
 			t.Errorf("a record with %s was accepted", replacement)
 		}
 	}
+}
+
+// stalling runs meanwhile just before the marker's Put.
+type stalling struct {
+	store.Dir
+	meanwhile func()
+}
+
+func (s stalling) Put(ctx context.Context, name string, src *io.SectionReader, opts store.Options) error {
+	if strings.HasSuffix(name, commit.ShardMarker) {
+		s.meanwhile()
+	}
+	return s.Dir.Put(ctx, name, src, opts)
+}
+
+func TestASlowRankDoesNotReviveARetiredCheckpoint(t *testing.T) {
+	r := newRun(t)
+	old := shards(1, "step-1", 2)
+	r.deliver(old[0])
+	r.put("step-1/notes.txt", nil)
+	slow := stalling{r.Dir, func() {
+		_, err := commit.Resume(t.Context(), r.Dir, old[0], true)
+		testkit.Must(t, err)
+		r.deliver(shards(2, "step-2", 1)[0])
+	}}
+	_, err := commit.Deliver(t.Context(), slow, old[1], checkpointtest.Sealed(t, &old[1], "1").Reader(), store.Options{})
+	testkit.Must(t, err)
+	r.holds("/run/step-1", "notes.txt")
 }

@@ -169,6 +169,10 @@ func writeMarker(ctx context.Context, st store.Store, s Save) (format.Stamp, err
 	return stamp, st.Put(ctx, marker, store.Bytes(data), store.Options{ID: s.ID, Mode: s.Mode, Check: func() error {
 		current, info, err := readStamp(ctx, st, marker)
 		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			// While we were slow, it may have been committed by another lead and retired.
+			_, err := readReceipt(ctx, st, s.Path, s.Shard.Attempt, s.Rank)
+			return err
 		case errors.Is(err, format.ErrNoStamp) && info.ModTime.After(time.Unix(0, s.Time).Add(clockSlack)) && info.Version() != s.Replaces:
 			return errNewerSave // PyTorch's own writer has been here since
 		case absent(err):

@@ -63,7 +63,7 @@ func Run(ctx context.Context, sp spool.Spool, opts Options) error {
 			Options: opts, spool: sp, jobs: map[string]*job{}, done: make(chan result),
 			pacer: newPacer(), buffers: map[commit.Buffer]bool{},
 		}
-		err = d.serve(ctx, post.Signals)
+		err = d.serve(ctx, post)
 		post.Leave()
 		// A trainer may have rung just as we stopped listening.
 		if err != nil || !d.wanted() {
@@ -78,13 +78,13 @@ func (d *drainer) wanted() bool {
 		slices.ContainsFunc(c.Saves, func(id string) bool { return d.jobs[id] == nil })
 }
 
-func (d *drainer) serve(ctx context.Context, signals <-chan spool.Signal) error {
+func (d *drainer) serve(ctx context.Context, post *spool.Post) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer d.settle()
 	defer cancel()
 	for {
 		contents, err := d.spool.Read()
-		if errors.Is(err, fs.ErrNotExist) {
+		if !post.Held() {
 			return nil // someone has wiped the arena
 		}
 		if err == nil {
@@ -115,7 +115,7 @@ func (d *drainer) serve(ctx context.Context, signals <-chan spool.Signal) error 
 			return ctx.Err()
 		case r := <-d.done:
 			r.job.finish(r)
-		case signal := <-signals:
+		case signal := <-post.Signals:
 			d.obey(signal)
 		case <-d.Terminate:
 			d.Terminate, d.ending = nil, true
@@ -140,7 +140,7 @@ func (d *drainer) obey(signal spool.Signal) {
 	}
 	if signal == spool.Hurry || signal == spool.Retry {
 		for _, j := range d.jobs {
-			j.due = time.Time{}
+			j.due, j.urged = time.Time{}, j.Status.Failed
 		}
 	}
 }

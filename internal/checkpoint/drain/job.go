@@ -40,6 +40,7 @@ type job struct {
 
 	tried       bool // a step has ended in this process
 	landedHere  bool // so the buffer's copy needs no checking
+	urged       bool // the next failure is retried at once
 	skipBuffer  bool
 	warnedGrace bool
 	changed     bool // the spool has an older status
@@ -157,6 +158,9 @@ func (j *job) fail(err error) {
 	} else {
 		j.Status.Failed = true
 		j.due = time.Now().Add(time.Second << min(n-len(quickRetries), 5))
+	}
+	if j.urged {
+		j.due, j.urged = time.Time{}, false
 	}
 }
 

@@ -18,7 +18,7 @@ type Signal byte
 // What the drainer can be told.
 const (
 	Look  Signal = 'l' // something has changed in the spool
-	Retry Signal = 'r' // try the failed saves again now
+	Retry Signal = 'r' // try the failed saves again now, twice, since one try may be under way
 	Hurry Signal = 'h' // the same, and lift the rate limit until nothing is pending
 )
 
@@ -78,9 +78,7 @@ func (s Spool) claim(ctx context.Context, lock *os.File) (bell *os.File, err err
 		}
 	}
 	// The last drainer may have removed the directory that we locked, and a trainer made another.
-	held, errHeld := lock.Stat()
-	named, errNamed := os.Stat(s.Dir)
-	if errHeld != nil || errNamed != nil || !os.SameFile(held, named) {
+	if !s.is(lock) {
 		return nil, fmt.Errorf("%s was removed: %w", s.Dir, fs.ErrNotExist)
 	}
 	if err := unix.Mkfifo(s.Path(bellName), 0o600); err != nil && !errors.Is(err, fs.ErrExist) {
@@ -88,6 +86,15 @@ func (s Spool) claim(ctx context.Context, lock *os.File) (bell *os.File, err err
 	}
 	return os.OpenFile(s.Path(bellName), os.O_RDWR, 0) // also for writing, so that reads never see an end
 }
+
+func (s Spool) is(dir *os.File) bool {
+	held, errHeld := dir.Stat()
+	named, errNamed := os.Stat(s.Dir)
+	return errHeld == nil && errNamed == nil && os.SameFile(held, named)
+}
+
+// Held is false once the spool has been wiped, even if a new one has taken its name.
+func (p *Post) Held() bool { return p.spool.is(p.lock) }
 
 func (p *Post) listen(signals chan<- Signal) {
 	buffer := make([]byte, 256)
@@ -109,8 +116,10 @@ func (p *Post) listen(signals chan<- Signal) {
 // Leave gives up the post and removes the spool if it is empty.
 func (p *Post) Leave() {
 	close(p.left)
-	_ = os.Remove(p.spool.Path(bellName))
+	if p.Held() {
+		_ = os.Remove(p.spool.Path(bellName))
+		p.spool.Remove()
+	}
 	_ = p.bell.Close()
-	p.spool.Remove()
 	_ = p.lock.Close()
 }

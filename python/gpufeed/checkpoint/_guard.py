@@ -96,7 +96,12 @@ class _Guarded:
         self.__wrapped__, self.__module__, self.__name__ = function, module, name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if _session is not None and _session.unsettled and not _thread.suspended:
+        if (
+            _session is not None
+            and _session.unsettled
+            and not _thread.suspended
+            and not _bystander()
+        ):
             path = args[0] if args else kwargs.get("path", kwargs.get("filename"))
             _check(_session, "use", path, kwargs.get("dir_fd"))
         return self.__wrapped__(*args, **kwargs)
@@ -109,15 +114,17 @@ def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event not in _EVENTS or _session is None or not _session.unsettled or _thread.suspended:
         return
     for action, path, dir_fd in _EVENTS[event]:
-        if action == "list" and _importing():
-            return  # an import lists the script's directory, which may be where the saves go
+        if action == "list" and _bystander():
+            return
         fd = args[dir_fd] if dir_fd is not None and dir_fd < len(args) else None
         _check(_session, action, args[path], fd)
 
 
-def _importing() -> bool:
+def _bystander() -> bool:
+    """Whether the caller only looks: an import listing the script's directory, or `gpufeed run`."""
     caller = sys._getframe(1).f_back
-    return caller is not None and "importlib" in caller.f_code.co_filename
+    module = str(caller.f_globals.get("__name__")) if caller is not None else ""
+    return module.startswith(("importlib.", "_frozen_importlib", "gpufeed._probe"))
 
 
 def _check(session: Session, action: str, target: Any, dir_fd: int | None) -> None:

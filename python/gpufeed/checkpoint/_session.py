@@ -14,7 +14,7 @@ from gpufeed.checkpoint import _exit, _go, _guard
 from gpufeed.checkpoint._arena import Arena, NoRoom, Slot
 from gpufeed.checkpoint._go import CheckpointError, CheckpointTimeout, log
 from gpufeed.checkpoint._handle import FINAL, Handle
-from gpufeed.checkpoint._spool import RETRY, Spool
+from gpufeed.checkpoint._spool import LOOK, NOTHING, RETRY, Spool
 
 _RECORD_VERSION = 1
 _WATCH_SECONDS = 0.2
@@ -132,7 +132,7 @@ class Session:
                 raise FileNotFoundError("the arena is gone")
             self.spool.submit(save._record)
             save._status = {"state": "staged"}
-        self._summon()
+        self._summon(LOOK)
 
     def lose(self, save: Handle, why: str) -> None:
         self.update(save, _lost(why))
@@ -217,9 +217,10 @@ class Session:
             if (fence := save._fence) is not None:
                 fence()
         self.refresh()
-        failures = {s: s._status.get("failures", 0) for s in saves if s._status.get("failed")}
-        if failures and self.spool is not None and until != "staged":
-            self.spool.ring(RETRY)
+        # One more failure may be of a try that began before the cause was mended.
+        failures = {s: s._status.get("failures", 0) + 1 for s in saves if s._status.get("failed")}
+        if failures and until != "staged":
+            self._summon(RETRY)
 
         def hopeless(save: Handle) -> bool:
             status = save._status
@@ -267,14 +268,12 @@ class Session:
                 )
             time.sleep(pause)
             pause = min(2 * pause, 0.02)
-            self._summon(only_if_absent=True)
+            self._summon(NOTHING)
 
-    def _summon(self, only_if_absent: bool = False) -> None:
-        spool = self.spool
-        if spool is None or (only_if_absent and spool.ring(b"")):
-            return
+    def _summon(self, signal: bytes) -> None:
         try:
-            spool.summon()
+            if (spool := self.spool) is not None:
+                spool.summon(signal)
         except (OSError, CheckpointError) as error:  # the save stays staged; we try again
             self.say_once("drainer", f"no drainer is running: {error}")
 
@@ -306,7 +305,7 @@ class Session:
                 if all(save._status["state"] in FINAL for save in self.unsettled):
                     self._watcher = None
                     break
-            self._summon(only_if_absent=True)
+            self._summon(NOTHING)
         self.do_chores()
 
 

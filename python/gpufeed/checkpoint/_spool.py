@@ -11,7 +11,7 @@ from typing import Any
 
 from gpufeed.checkpoint import _go
 
-LOOK, RETRY = b"l", b"r"
+LOOK, RETRY, NOTHING = b"l", b"r", b""
 
 
 class Spool:
@@ -71,6 +71,7 @@ class Spool:
         """Signal the drainer, starting one if there is none."""
         if not self.ring(signal):
             _go.ask("internal", "start", self.directory)
+            self.ring(signal)
 
     def submit(self, record: dict[str, Any]) -> None:
         name = self.path(record["id"] + ".save")

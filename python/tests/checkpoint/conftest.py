@@ -19,6 +19,15 @@ PATIENCE = 240
 LAUNCHERS = ("GPUFEED_", "SLURM_", "OMPI_", "PMI", "AWS_", "MASTER_", "LOCAL_WORLD", "RANK")
 
 
+def dead(pid):
+    """Whether every thread has gone, and so closed its files."""
+    try:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+    return "State:\tZ" in status and "Threads:\t1\n" in status
+
+
 class Node:
     """A node of our own: a private arena, and the means to hold and kill its drainers."""
 
@@ -85,7 +94,7 @@ class Node:
         for pid in doomed:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        self.eventually(lambda: not set(doomed) & set(self.drainers()))
+        self.eventually(lambda: all(map(dead, doomed)))
 
     def eventually(self, condition):
         deadline = time.monotonic() + PATIENCE

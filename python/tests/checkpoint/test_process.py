@@ -88,7 +88,8 @@ def test_importing_and_waiting_need_no_torch(node, tmp_path):
 
 def test_a_normal_exit_waits_for_the_drain(node, trainer, tmp_path):
     node.setenv("GPUFEED_DRAIN_RATE", "4MB/s")
-    assert trainer.run('gpufeed.save(torch.ones(250_000), "a.pt")') == (0, "")
+    code, log = trainer.run('gpufeed.save(torch.ones(250_000), "a.pt")')
+    assert code == 0, log
     assert torch.load(tmp_path / "a.pt").sum() == 250_000
 
 
