@@ -69,6 +69,7 @@ func Configure(pid int) (Settings, error) {
 		s.Room.Limit = fmt.Sprintf("the arena cannot be used (%v); GPUFEED_ARENA_DIR can name another place", err)
 		return s, nil
 	}
+	spool.Reclaim(root)
 	s.Spool = filepath.Join(root, jobName(os.Getenv, pid))
 	s.Room = findRoom(host.Live, s.Spool, localRanks(os.Getenv))
 	if os.Getenv("GPUFEED_ARENA_SIZE") != "" && s.ArenaSize < s.Room.Bytes {

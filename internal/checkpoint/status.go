@@ -85,6 +85,7 @@ func Resolve(location string) string {
 
 // Status reports the pending saves, and the last few that live trainers have finished.
 func (n Node) Status(ctx context.Context, filter Filter) (Report, error) {
+	spool.Reclaim(n.Root)
 	problems := n.restoreBuffered(ctx)
 	saves, err := n.saves(filter.resolve())
 	return newReport(saves, problems), err

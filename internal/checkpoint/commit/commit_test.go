@@ -2,6 +2,7 @@ package commit_test
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -17,6 +18,11 @@ import (
 	"github.com/gpufeed/gpufeed/internal/store/storetest"
 	"github.com/gpufeed/gpufeed/internal/testkit"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
+}
 
 type run struct {
 	*testing.T

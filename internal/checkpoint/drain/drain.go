@@ -74,7 +74,7 @@ func Run(ctx context.Context, sp spool.Spool, opts Options) error {
 
 func (d *drainer) wanted() bool {
 	c, _ := d.spool.Read()
-	return slices.Contains(slices.Collect(maps.Values(c.Writers)), true) ||
+	return c.Attended() ||
 		slices.ContainsFunc(c.Saves, func(id string) bool { return d.jobs[id] == nil })
 }
 
@@ -172,7 +172,7 @@ func (d *drainer) admit(c spool.Contents) error {
 		}
 	}
 	switch {
-	case slices.Contains(slices.Collect(maps.Values(c.Writers)), true):
+	case c.Attended():
 		d.alone = time.Time{}
 	case d.alone.IsZero():
 		d.alone = time.Now()

@@ -3,6 +3,7 @@ package format_test
 import (
 	"bytes"
 	"errors"
+	"flag"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +16,11 @@ import (
 	"github.com/gpufeed/gpufeed/internal/checkpoint/format"
 	"github.com/gpufeed/gpufeed/internal/testkit"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
+}
 
 func fixtures(t testing.TB) map[string]checkpointtest.Image {
 	parts, _ := filepath.Glob("../testdata/v1-sharded/*.distcp")

@@ -88,7 +88,8 @@ func tryS3(t *testing.T, dir string) (store.S3Config, bool) {
 		default:
 		}
 		_ = client.MakeBucket(t.Context(), Bucket, minio.MakeBucketOptions{})
-		_, err := client.PutObject(t.Context(), Bucket, "ready", strings.NewReader("ok"), 2, minio.PutObjectOptions{})
+		const size = 1 << 20 // a small object is stored before the volume server is up
+		_, err := client.PutObject(t.Context(), Bucket, "ready", store.Bytes(make([]byte, size)), size, minio.PutObjectOptions{})
 		ready = err == nil
 		return ready
 	})

@@ -37,6 +37,7 @@ class CheckpointMixin:
     def train(self, *args: Any, **kwargs: Any) -> Any:
         result = self._stock("train")(*args, **kwargs)
         gpufeed.checkpoint.wait()
+        self.accelerator.wait_for_everyone()  # any rank may go on to read the last checkpoint
         return result
 
     def _stock(self, name: str) -> Any:

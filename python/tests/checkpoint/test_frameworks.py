@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 
 import pytest
 import torch
@@ -142,3 +143,28 @@ def test_trainer_keeps_and_reloads_the_best(tmp_path):
     assert state["best_model_checkpoint"] == str(tmp_path / "checkpoint-2")
     best = gpufeed.load(tmp_path / "checkpoint-2/model.safetensors")["transformer.wte.weight"]
     assert torch.equal(trainer.model.transformer.wte.weight, best)
+
+
+@pytest.mark.acceptance
+def test_trainer_on_two_ranks(node, tmp_path):
+    """With no resume, which transformers cannot do on several CPU ranks."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        node.setenv("MASTER_PORT", str(free.getsockname()[1]))
+    source = """
+        import os, runpy, sys, torch
+        build = runpy.run_path(sys.argv[1])["hugging_face_trainer"]
+        import gpufeed.checkpoint.huggingface
+
+        def main(rank):
+            os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+            os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
+            trainer = build(sys.argv[2], ddp_backend="gloo")
+            trainer.train()
+            assert trainer.args.world_size == 2 and os.path.isdir(sys.argv[2] + "/checkpoint-10")
+
+        torch.multiprocessing.start_processes(main, nprocs=2, start_method="fork")
+    """
+    node.python(source, __file__, tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["checkpoint-10", "checkpoint-8"]
+    assert {"rng_state_0.pth", "rng_state_1.pth"} <= set(os.listdir(tmp_path / "checkpoint-10"))

@@ -68,13 +68,18 @@ STAGE_AND_IDLE = """
 """
 
 
+def freeze(node, trainer):
+    """Keep the trainer from replacing its drainer."""
+    os.kill(trainer.pid, signal.SIGSTOP)
+    node.eventually(lambda: "State:\tT" in Path(f"/proc/{trainer.pid}/status").read_text())
+
+
 def stage_then_kill_everything(node, trainer):
     """As a scheduler does to a job's cgroup."""
     node.hold()
     trainer.start(STAGE_AND_IDLE)
     node.eventually(lambda: "staged" in trainer.log.read_text())
-    os.kill(trainer.pid, signal.SIGSTOP)
-    node.eventually(lambda: Path(f"/proc/{trainer.pid}/stat").read_text().split()[2] == "T")
+    freeze(node, trainer)
     node.kill_drainers()
     trainer.kill()
     node.setenv("GPUFEED_DRAIN_RATE", "")
@@ -146,6 +151,17 @@ def test_a_killed_jobs_save_is_recovered(node, trainer, tmp_path, by):
     else:
         assert node.checkpoint("drain")["saves"][0]["state"] == "committed"
     assert torch.load(tmp_path / "a.pt") == {"step": 1}
+
+
+def test_the_next_job_frees_a_killed_jobs_idle_arena(node, trainer):
+    trainer.start(STAGE_AND_IDLE.replace('"a.pt")', '"a.pt").wait()'))
+    node.eventually(lambda: "staged" in trainer.log.read_text())
+    freeze(node, trainer)
+    node.kill_drainers()
+    trainer.kill()
+    (left,) = node.slots()
+    gpufeed.prepare(1)
+    assert not left.exists()
 
 
 def test_a_recovered_save_never_replaces_a_newer_one(node, trainer, tmp_path):
