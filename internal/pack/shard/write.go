@@ -130,7 +130,7 @@ func (w *Writer) attempt(ctx context.Context, i int, limit pipeline.Limit, faile
 	if w.Plan.Format == manifest.Arrow {
 		enc = w.Plan.data.newArrowEncoder(out)
 	}
-	err = pipeline.Run(ctx, w.chunks(i), limit, func(c *chunk) error {
+	err = pipeline.Run(ctx, w.chunks(i, limit.Jobs), limit, func(c *chunk) error {
 		defer w.buffers[c.class].Put(c.buffer)
 		for n := range c.samples {
 			s := &c.samples[n]
@@ -177,16 +177,18 @@ func (c *chunk) Prepare(context.Context) {
 	c.writer.Plan.data.load(c.samples, *c.buffer, c.openAtOnce)
 }
 
-func (w *Writer) chunks(i int) iter.Seq[*chunk] {
+func (w *Writer) chunks(i, readers int) iter.Seq[*chunk] {
 	const otherDescriptors = 384
 	openAtOnce := chunkReads
 	if limit := new(unix.Rlimit); unix.Getrlimit(unix.RLIMIT_NOFILE, limit) == nil && limit.Cur < 1<<20 {
 		openAtOnce = max(1, min(openAtOnce, (int(limit.Cur)-otherDescriptors)/w.Readers))
 	}
 	return func(yield func(*chunk) bool) {
-		for at, end := w.Plan.span(i); at < end; {
-			c := &chunk{writer: w, openAtOnce: openAtOnce, samples: make([]sample, 0, chunkReads)}
-			for total := 0; at < end && total < chunkReads; at++ {
+		at, end := w.Plan.span(i)
+		most := max(1, min(chunkReads, (end-at)/(4*readers))) // even a short shard keeps every reader busy
+		for at < end {
+			c := &chunk{writer: w, openAtOnce: openAtOnce, samples: make([]sample, 0, most)}
+			for total := 0; at < end && total < most; at++ {
 				id := int(w.Plan.order[at])
 				reads, memory := w.Plan.data.weigh(id)
 				if total > 0 && c.memory+memory > chunkBytes {

@@ -19,6 +19,8 @@ type handles struct {
 	open      []*Folder
 	full      atomic.Bool
 	keepAtime atomic.Bool // O_NOATIME was refused: the files are someone else's
+	probe     sync.Once
+	onFUSE    bool
 }
 
 // at returns a descriptor and a name to open f by.
@@ -91,8 +93,14 @@ func (t *Tree) Open(f *File) (*Reader, error) {
 }
 
 // Prefetch starts reading the file into the page cache and returns at once.
+// Not on FUSE, where many servers bypass that cache and would be asked twice.
 func (r *Reader) Prefetch() {
-	if r.file.Size > 0 {
+	h := &r.tree.handles
+	h.probe.Do(func() {
+		var stat unix.Statfs_t
+		h.onFUSE = unix.Fstatfs(r.fd, &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC
+	})
+	if r.file.Size > 0 && !h.onFUSE {
 		_ = unix.Fadvise(r.fd, 0, r.file.Size, unix.FADV_WILLNEED)
 	}
 }
