@@ -39,7 +39,19 @@ const (
 )
 
 // extension is the lower-cased end of a name if that is safe as a field, else noExtension.
+// That of a compressed file has two parts, as in "nii.gz", which WebDataset decodes in turn.
 func extension(name string) string {
+	ext := lastExtension(name)
+	switch ext {
+	case "gz", "bz2", "xz", "zst":
+		if inner := lastExtension(name[:len(name)-len(ext)-1]); inner != noExtension {
+			return inner + "." + ext
+		}
+	}
+	return ext
+}
+
+func lastExtension(name string) string {
 	dot := strings.LastIndexByte(name, '.')
 	ext := name[dot+1:]
 	plain := !strings.ContainsFunc(ext, func(c rune) bool {
@@ -110,7 +122,7 @@ func (d *Files) joinSiblings(from, to int, rule Grouping, leader []int32) {
 	files := d.tree.Files
 	stem := func(i int32) string {
 		if name := files[i].Name; d.fieldOf[i] != 0 {
-			return name[:strings.LastIndexByte(name, '.')]
+			return name[:len(name)-len(d.fields[d.fieldOf[i]])-1]
 		}
 		return files[i].Name
 	}

@@ -20,7 +20,7 @@ import (
 func init() { _ = flag.Set("rapid.seed", "1") }
 
 func TestEveryFileIsInOneSampleUnderItsOwnField(t *testing.T) {
-	part := rapid.SampledFrom([]string{"a", "b", "1", "", "jpg", "JPG", "png", "txt", "json", "cls", "noext", "é"})
+	part := rapid.SampledFrom([]string{"a", "b", "1", "", "jpg", "JPG", "png", "txt", "json", "cls", "noext", "gz", "é"})
 	name := rapid.Map(rapid.SliceOfN(part, 1, 4), func(parts []string) string { return "f" + strings.Join(parts, ".") })
 	rapid.Check(t, func(t *rapid.T) {
 		tree := &source.Tree{}
