@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/pack"
 	"github.com/gpufeed/gpufeed/internal/pack/manifest"
 	"github.com/gpufeed/gpufeed/internal/pack/shard"
@@ -30,13 +31,15 @@ SRC is a folder, a list of files (.txt, or - for standard input), JSON Lines
 and files that differ only in extension are one sample.
 
 The source is never changed, and the same input and seed give the same bytes.
-If a pack is interrupted, the same command finishes it.`,
+If a pack is interrupted, the same command finishes it. Under srun, mpirun,
+torchrun or a Kubernetes Indexed Job, the ranks share the work.`,
 		Example: `  gpufeed pack imagenet/train train-packed --to webdataset
   gpufeed pack photos photos-packed --to arrow --exclude '*.xmp' --dry-run
   gpufeed pack corpus.jsonl.zst tokens --to megatron --tokenizer llama3/tokenizer.json --append-eod`,
 		Args: arguments(2, 2, "a source and a folder to pack it into"),
 	}
 	flags := newPackFlags(cmd)
+	ranks := newRankFlags(cmd)
 	output := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		opts, err := flags.options(cmd)
@@ -48,13 +51,26 @@ If a pack is interrupted, the same command finishes it.`,
 		}
 		ctx, stop := untilSignal(cmd)
 		defer stop()
-		bar := newPackProgress(cmd)
-		opts.Source, opts.Dir, opts.Stdin, opts.Progress = args[0], args[1], os.Stdin, bar.update
-		result, err := pack.Pack(ctx, opts)
-		if bar.clear(); err != nil {
+		opts.Source, opts.Dir, opts.Stdin = args[0], args[1], os.Stdin
+		work := func(group *cluster.Group) error {
+			bar := newPackProgress(cmd)
+			opts.Group, opts.Progress = group, bar.update
+			result, err := pack.Pack(ctx, opts)
+			if bar.clear(); result == nil {
+				return err
+			}
+			return output.write(cmd.OutOrStdout(), result, result.Document())
+		}
+		switch place, err := ranks.place(); {
+		case err != nil, opts.DryRun && place.Rank > 0:
+			return err
+		case opts.DryRun, place.Size == 1:
+			return work(nil)
+		}
+		if err := pack.MakeMeetingPlace(opts); err != nil {
 			return err
 		}
-		return output.write(cmd.OutOrStdout(), result, result.Document())
+		return ranks.together(ctx, cmd, opts.Dir, work)
 	}
 	return cmd
 }

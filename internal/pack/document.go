@@ -90,7 +90,11 @@ func (r *Result) facts() (facts report.Facts) {
 		facts.Add("Resumed", units.Count(r.Resumed)+" were already packed")
 	}
 	if !r.DryRun {
-		facts.Add("Written", fmt.Sprintf("%s in %s", units.Bytes(r.Bytes), units.Seconds(r.Seconds)))
+		written := fmt.Sprintf("%s in %s", units.Bytes(r.Bytes), units.Seconds(r.Seconds))
+		if r.Ranks > 1 {
+			written += ", by " + units.Plural(r.Ranks, "rank")
+		}
+		facts.Add("Written", written)
 	}
 	return facts
 }

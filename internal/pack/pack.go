@@ -8,10 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/pack/manifest"
 	"github.com/gpufeed/gpufeed/internal/pack/megatron"
 	"github.com/gpufeed/gpufeed/internal/pack/shard"
@@ -44,40 +47,81 @@ type Options struct {
 	Skip    bool
 	DryRun  bool
 	Workers int
+	// Group is the ranks that share the work, or nil for this process alone. A dry run takes none.
+	Group *cluster.Group
 	// Progress may be nil. It is called often, from several goroutines.
 	Progress func(Progress)
 }
 
-// packer is one run of Pack.
+// packer is one run of Pack on one rank.
 type packer struct {
 	Options
-	tree     *source.Tree
-	stage    *stage.Stage // nil in a dry run
+	tree    *source.Tree
+	stage   *stage.Stage // nil in a dry run
+	spool   *shard.Spool // of rows on their way to shards
+	scratch *os.File     // the spool's
+	files   *shard.Files
+	plan    *shard.Plan
+
+	// Only rank 0 has these.
 	result   *Result
 	manifest manifest.Manifest
+	omitted  *stage.File // of a pack of shards
 }
 
 // Pack writes the pack, or finishes one that was interrupted. A dry run only plans it.
+// Every rank of a group must call it, and only rank 0 gets a result.
 func Pack(ctx context.Context, opts Options) (*Result, error) {
 	opts.Workers, opts.Grouping = cmp.Or(opts.Workers, DefaultWorkers), cmp.Or(opts.Grouping, shard.Sidecars)
+	if opts.Group == nil {
+		opts.Group = cluster.Alone()
+	}
 	began := time.Now()
 	p := &packer{Options: opts}
-	if err := p.run(ctx); err != nil {
+	err := p.run(ctx)
+	if !errors.Is(err, cluster.ErrHung) { // or else a step is still using what this would close
+		p.close()
+	}
+	switch {
+	case err != nil:
 		return nil, p.explain(ctx, err)
+	case !p.Group.Leads():
+		return nil, nil
 	}
 	p.result.Seconds = time.Since(began).Seconds()
 	return p.result, nil
 }
 
-func (p *packer) run(ctx context.Context) (err error) {
-	if err := stage.Check(p.Dir); err != nil {
+func (p *packer) run(ctx context.Context) error {
+	err := p.agreeOnCommand()
+	if err == nil {
+		err = p.lead(ctx, p.survey)
+	}
+	if err != nil {
+		return err
+	}
+	if p.DryRun {
+		p.describe()
+		return nil
+	}
+	if err := p.share(ctx); err != nil {
+		return err
+	}
+	if p.Layout.Format == manifest.Megatron {
+		return p.packTokens(ctx)
+	}
+	return p.packShards(ctx)
+}
+
+// survey scans the source, claims the folder and makes the plan.
+func (p *packer) survey(ctx context.Context) (err error) {
+	if err := cmp.Or(p.refuseURLs(), stage.Check(p.Dir)); err != nil {
 		return err
 	}
 	if err := p.scan(ctx); err != nil {
 		return err
 	}
-	defer p.tree.Close()
-	p.result = &Result{Schema: 1, Format: p.Layout.Format, From: p.From, Source: p.Source, Dir: p.Dir, DryRun: p.DryRun}
+	p.result = &Result{Schema: 1, Format: p.Layout.Format, From: p.From, Source: p.Source, Dir: p.Dir, DryRun: p.DryRun, Ranks: p.Group.Size}
 	p.manifest = manifest.Manifest{Format: p.Layout.Format, From: p.From}
 	p.result.Files, p.result.SourceBytes = int64(len(p.tree.Files)), p.tree.Bytes()
 	if p.From == FromList {
@@ -87,23 +131,29 @@ func (p *packer) run(ctx context.Context) (err error) {
 		if p.stage, err = stage.Open(p.Dir); err != nil {
 			return err
 		}
-		defer p.stage.Close()
 	}
+	switch {
+	case p.Layout.Format != manifest.Megatron:
+		return p.planShards(ctx)
+	case p.DryRun:
+		return p.planTokens(ctx)
+	}
+	return nil
+}
 
-	if p.Layout.Format == manifest.Megatron {
-		err = p.packTokens(ctx)
-	} else {
-		err = p.packShards(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	p.result.Load = loadLines(p.result)
-	p.addNotes()
-	if p.DryRun {
+// publish has rank 0 finish the pack. It needs no more of the others, who wait only to tell if it dies.
+func (p *packer) publish(finish func() error) (err error) {
+	defer func() {
+		_, lost := cluster.Broadcast(p.Group, true)
+		err = cmp.Or(err, lost)
+	}()
+	if !p.Group.Leads() {
 		return nil
 	}
-
+	if err := finish(); err != nil {
+		return err
+	}
+	p.describe()
 	p.manifest.Samples, p.manifest.Skipped, p.manifest.Ignored = p.result.Samples, p.result.Omitted.Skipped, p.result.Omitted.Ignored
 	if IsRows(p.From) {
 		for _, file := range p.tree.Files {
@@ -113,30 +163,21 @@ func (p *packer) run(ctx context.Context) (err error) {
 	for _, artifact := range p.manifest.Artifacts {
 		p.result.Bytes += artifact.Bytes
 	}
-	newMeter(p.Progress, "Syncing", "file", 0, 0).add(0, 0)
+	p.newMeter("Syncing", "file", 0, 0).add(0, 0)
 	return p.stage.Publish(&p.manifest)
 }
 
-func (p *packer) packTokens(ctx context.Context) (err error) {
-	job := &megatron.Job{Options: p.Megatron, Tree: p.tree, TextFiles: !IsRows(p.From), Skip: p.Skip}
-	var outcome megatron.Outcome
-	if p.DryRun {
-		job.Progress = newMeter(p.Progress, "Reading", "document", 0, p.result.SourceBytes).add
-		outcome, err = job.Plan(ctx)
-	} else {
-		job.Progress = newMeter(p.Progress, "Packing", "document", 0, p.result.SourceBytes).add
-		outcome, err = job.Write(ctx, p.stage)
+func (p *packer) close() {
+	p.closeSpool()
+	if p.tree != nil {
+		p.tree.Close()
 	}
-	if err != nil {
-		return err
+	if p.omitted != nil {
+		p.omitted.Close()
 	}
-	r := p.result
-	r.Samples, r.Sizes, r.Omitted, r.Resumed, r.Notes = outcome.Documents, outcome.Sizes, outcome.Omitted, outcome.Resumed, outcome.Notes
-	r.Tokens, p.manifest.Tokens, p.manifest.Artifacts = &outcome.Tokens, &outcome.Tokens, outcome.Artifacts
-	if r.Samples > 0 && r.Tokens.Count == 0 && !p.DryRun {
-		return errors.New("every document is empty, and Megatron cannot open a file with no tokens; check --field")
+	if p.stage != nil && p.Group.Leads() {
+		p.stage.Close()
 	}
-	return p.checkNotEmpty()
 }
 
 func (p *packer) checkNotEmpty() error {
@@ -158,9 +199,14 @@ func (p *packer) explain(ctx context.Context, err error) error {
 		again = "run the same command again, which keeps the finished work"
 	}
 	_, isFault := errors.AsType[*source.Fault](err)
+	_, explained := errors.AsType[*cluster.RankError](err)
+	_, isLoss := errors.AsType[cluster.Losses](err)
 	switch {
+	case isLoss, errors.Is(err, cluster.ErrHung) && ctx.Err() == nil:
+		return fmt.Errorf("%w\nThe pack is not finished; %s, with any number of ranks", err, again)
 	case ctx.Err() != nil:
 		return fmt.Errorf("interrupted; to finish the pack, %s", again)
+	case explained:
 	case isFault:
 		return fmt.Errorf("%w\nMend it and run the command again, or pass --skip-errors to leave it out and list it", err)
 	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
@@ -169,14 +215,21 @@ func (p *packer) explain(ctx context.Context, err error) error {
 	return err
 }
 
-func (p *packer) addNotes() {
+// describe adds the lines that load the pack, and the notes.
+func (p *packer) describe() {
 	r := p.result
+	r.Load = loadLines(r)
 	note := func(format string, args ...any) { r.Notes = append(r.Notes, fmt.Sprintf(format, args...)) }
 	if len(r.Classes) > 0 && looksLikeSplits(r.Classes) {
 		first := string(r.Classes[0].Name)
 		note("The top-level folders look like splits rather than classes. gpufeed.PackedFolder(%s) reads one split with its own classes; "+
 			"for other readers pack each apart, as in: %s", pythonString(filepath.Join(p.Dir, first)),
 			text.Quote("gpufeed", "pack", filepath.Join(p.tree.Root, first), filepath.Clean(p.Dir)+"-"+first, "--to", r.Format))
+	}
+	bare := slices.IndexFunc(r.Classes, func(c shard.Class) bool { return c.Samples > 0 && c.Images == 0 })
+	if bare >= 0 && slices.ContainsFunc(r.Classes, func(c shard.Class) bool { return c.Images > 0 }) {
+		note("%s was taken for a class but has no images. Files are one sample only if they are in one folder, so labels or captions "+
+			"that are kept apart are samples of their own. --exclude leaves the folder out, and --no-labels turns classes off.", r.Classes[bare].Name)
 	}
 	if p.From == FromTree && inside(p.Dir, p.Source) {
 		note("%s is inside the source. It is left out of the pack, but ImageFolder on the source would take it for a class.", p.Dir)

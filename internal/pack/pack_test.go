@@ -67,6 +67,28 @@ func TestGroupingAndLabels(t *testing.T) {
 	same(t, "ungrouped", mustPack(t, opts).Samples, 4)
 }
 
+func TestACompressedFileKeepsItsSidecar(t *testing.T) {
+	opts := options(t, testkit.Tree(t, map[string]string{"scan.NII.gz": "A", "scan.json": "B", "log.2.gz": "C"}), manifest.WebDataset)
+	opts.Layout.Seed = nil
+	mustPack(t, opts)
+	same(t, "samples", tarSamples(t, opts.Dir), []map[string]string{{"gz": "C"}, {"nii.gz": "A", "json": "B"}})
+}
+
+func TestWhatStrangersBring(t *testing.T) {
+	src := testkit.Tree(t, map[string]string{"images/a.jpg": "A", "labels/a.txt": "0", "train.txt": "images/a.jpg 7\n"})
+	t.Chdir(src)
+	if notes := mustPack(t, options(t, ".", manifest.Arrow)).Notes; len(notes) != 1 || !strings.HasPrefix(notes[0], "labels was taken for a class") {
+		t.Errorf("the notes are %q", notes)
+	}
+	wantFailure(t, options(t, "train.txt", manifest.Arrow), "train.txt, line 1", "not even a label")
+	wantFailure(t, options(t, "images/*.jpg", manifest.Arrow), "--include")
+	for dir, want := range map[string]string{"s3://bucket/packed": "not on s3:// URLs", "train.txt": "is a file"} {
+		opts := options(t, "images", manifest.Arrow)
+		opts.Dir = dir
+		wantFailure(t, opts, want)
+	}
+}
+
 func TestOwnLabelsAreKept(t *testing.T) {
 	opts := options(t, testkit.Tree(t, map[string]string{"part0/a.jpg": "A", "part0/a.cls": "7"}), manifest.WebDataset)
 	mustPack(t, opts)

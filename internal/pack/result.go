@@ -20,6 +20,8 @@ type Result struct {
 	Root   string `json:"root,omitempty"`
 	Dir    string `json:"dir"`
 	DryRun bool   `json:"dry_run"`
+	// Ranks is how many processes shared the work.
+	Ranks int `json:"ranks"`
 	// Samples counts documents in a Megatron pack.
 	Samples int64 `json:"samples"`
 	// Resumed counts the samples that an interrupted run had already packed.

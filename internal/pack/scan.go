@@ -26,9 +26,19 @@ const (
 // IsRows reports whether a kind of source holds rows rather than files.
 func IsRows(from string) bool { return from == FromJSONL || from == FromParquet }
 
+// refuseURLs keeps s3://bucket from becoming a local folder named "s3:".
+func (o *Options) refuseURLs() error {
+	for _, path := range []string{o.Source, o.Dir} {
+		if scheme, _, isURL := strings.Cut(path, "://"); isURL && !strings.Contains(scheme, "/") {
+			return fmt.Errorf("pack works on a filesystem and not on %s:// URLs; mount the storage, or copy the data before and after", scheme)
+		}
+	}
+	return nil
+}
+
 // scan finds the source's files and settles what kind of source it is.
 func (p *packer) scan(ctx context.Context) (err error) {
-	found := newMeter(p.Progress, "Scanning", "file", 0, 0)
+	found := p.newMeter("Scanning", "file", 0, 0)
 	opts := source.Options{Filter: p.Filter, Skip: p.Skip, Output: p.Dir, Workers: p.Workers, Found: func(n int64) { found.add(n, 0) }}
 	info, statErr := os.Stat(p.Source)
 	switch {
@@ -36,6 +46,8 @@ func (p *packer) scan(ctx context.Context) (err error) {
 		return errors.New("only a list of files can come from standard input; save the rows to a file, so that the pack can resume")
 	case p.Source == "-":
 		err = p.scanList(ctx, source.List{Name: "standard input", Reader: p.Stdin}, opts)
+	case statErr != nil && strings.ContainsAny(p.Source, "*?"):
+		return fmt.Errorf("%w; give the folder, and choose its files with --include", statErr)
 	case statErr != nil:
 		return statErr
 	case p.Root != "" && (info.IsDir() || cmp.Or(p.From, kindOfFile(p.Source)) != FromList):
@@ -88,7 +100,11 @@ func kindOfFile(path string) string {
 
 func (p *packer) scanList(ctx context.Context, list source.List, opts source.Options) (err error) {
 	list.Root = p.Root
-	if p.tree, err = source.ReadList(ctx, list, opts); err != nil {
+	p.tree, err = source.ReadList(ctx, list, opts)
+	if fault, ok := errors.AsType[*source.Fault](err); ok && fault.Line == 1 { // not wrapped, since skipping is no remedy
+		return fmt.Errorf("%s\nA list has one path a line and nothing else, not even a label; --root says where the paths start. "+
+			"If this file is itself the data, pass --from tree", fault.Error())
+	} else if err != nil {
 		return err
 	}
 	if p.From != "" && p.Layout.Format != manifest.Megatron { // nobody wants the JSON itself tokenised

@@ -92,14 +92,19 @@ type Omissions struct {
 
 const shownOmissions = 10
 
-// Add counts an omission and writes its line of OmittedName to list.
-func (o *Omissions) Add(list io.Writer, omission Omission) error {
-	count := &o.Ignored
-	if omission.Skipped {
-		count = &o.Skipped
+// Add counts omissions and writes their lines of OmittedName to list.
+func (o *Omissions) Add(list io.Writer, omissions ...Omission) error {
+	for _, omission := range omissions {
+		count := &o.Ignored
+		if omission.Skipped {
+			count = &o.Skipped
+		}
+		if *count++; *count <= shownOmissions {
+			o.First = append(o.First, omission)
+		}
+		if err := json.NewEncoder(list).Encode(omission); err != nil {
+			return err
+		}
 	}
-	if *count++; *count <= shownOmissions {
-		o.First = append(o.First, omission)
-	}
-	return json.NewEncoder(list).Encode(omission)
+	return nil
 }

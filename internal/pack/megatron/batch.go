@@ -24,14 +24,20 @@ var errNeedsTokenizer = errors.New("holds text, which needs a tokenizer: pass --
 
 // document is a row or a text file on its way to being tokens.
 type document struct {
-	rows.Position // of the document's end
-	file          *source.File
-	line          int64
-	raw           []byte
-	read          int64
+	Mark // of the document's end
+	file *source.File
+	raw  []byte
 	// sequences is how many of the batch's sequences are this document's.
 	sequences int
 	err       error
+}
+
+// fileNumber allows for a text file, or a fault that ends a file, which ends where the next file starts.
+func (d *document) fileNumber() int {
+	if d.Line == 0 {
+		return d.File - 1
+	}
+	return d.File
 }
 
 // sequence is a text or its ids, which are little-endian int32s.
@@ -46,17 +52,42 @@ type batch struct {
 	documents []document
 	sequences []sequence
 	bytes     int64
-	err       error
+	// start is the place before the first document. The last batch of a span has an end, which may lie past its documents.
+	start, end Mark
+	err        error
 }
 
 // batchDocuments keeps a batch of very short documents from growing without bound.
 const batchDocuments = 4096
 
-func (j *Job) batches(start rows.Position) iter.Seq[*batch] {
+// batches yields the documents of a span. A text file is read later, beside others.
+func (j *Job) batches(ctx context.Context, span Span) iter.Seq[*batch] {
 	return func(yield func(*batch) bool) {
+		at, end := later(span.After, j.fileAt(span.From)), span.Until
 		b := &batch{job: j}
-		for doc, size := range j.documents(start) {
-			b.documents, b.bytes = append(b.documents, doc), b.bytes+size
+		for doc := range j.documents(at.Position) {
+			at = later(at, j.fileStart(doc.fileNumber())) // the same place, whoever comes to it from where
+			if !at.before(span.Until.Position) {
+				break
+			}
+			if doc.Offset > span.To {
+				end = at
+				break
+			}
+			if len(b.documents) == 0 {
+				b.start = at
+			}
+			moved := doc.Offset > at.Offset
+			if at = doc.Mark; doc.Offset <= span.From {
+				if moved {
+					j.Progress(0, 0) // still alive, on the way to the span
+				}
+				if ctx.Err() != nil {
+					return
+				}
+				continue
+			}
+			b.add(doc)
 			// A bad row ends its batch, so that it stops the pack without more being read.
 			if b.bytes >= j.batchBytes() || len(b.documents) == batchDocuments || doc.err != nil && !j.Skip {
 				if !yield(b) {
@@ -65,29 +96,42 @@ func (j *Job) batches(start rows.Position) iter.Seq[*batch] {
 				b = &batch{job: j}
 			}
 		}
+		b.end = end
 		yield(b)
 	}
 }
 
-// documents yields each document with its size. A text file is read later, beside others.
-func (j *Job) documents(start rows.Position) iter.Seq2[document, int64] {
-	return func(yield func(document, int64) bool) {
+func (b *batch) add(doc document) {
+	doc.raw = bytes.Clone(doc.raw)
+	if b.documents, b.bytes = append(b.documents, doc), b.bytes+int64(len(doc.raw)); b.job.TextFiles {
+		b.bytes += min(doc.file.Size, rows.MaxRow)
+	}
+}
+
+// documents yields all that follows a position. A document's bytes are valid until the next.
+func (j *Job) documents(start rows.Position) iter.Seq[document] {
+	return func(yield func(document) bool) {
 		if j.TextFiles {
 			for i := start.File; i < len(j.Tree.Files); i++ {
-				file := &j.Tree.Files[i]
-				if !yield(document{Position: rows.Position{File: i + 1}, file: file, read: file.Size}, min(file.Size, rows.MaxRow)) {
+				if !yield(document{Mark: j.fileStart(i + 1), file: &j.Tree.Files[i]}) {
 					return
 				}
 			}
 			return
 		}
-		reader := rows.Reader{Tree: j.Tree, Only: j.Field}
+		reader, at := rows.Reader{Tree: j.Tree, Only: j.Field}, j.fileStart(start.File)
 		for row := range reader.After(start) {
-			doc := document{Position: row.Position, line: row.Line, read: row.Read, err: row.Err}
-			if row.Err == nil {
-				doc.file, doc.raw = &j.Tree.Files[row.File], bytes.Clone(row.JSON)
+			if row.File != at.File {
+				at = j.fileStart(row.File)
 			}
-			if !yield(doc, int64(len(doc.raw))) {
+			if row.Line > 0 {
+				at = Mark{row.Position, at.Offset + row.Read}
+			}
+			doc := document{Mark: at, err: row.Err}
+			if row.Err == nil {
+				doc.file, doc.raw = &j.Tree.Files[row.File], row.JSON
+			}
+			if !yield(doc) {
 				return
 			}
 		}
@@ -113,7 +157,7 @@ func (b *batch) Prepare(ctx context.Context) {
 			b.err = fmt.Errorf("%s %w", doc.file.Path(), err)
 			return
 		} else if err != nil {
-			doc.err, b.sequences = b.job.Tree.Fault(doc.file, doc.line, err), b.sequences[:before]
+			doc.err, b.sequences = b.job.Tree.Fault(doc.file, doc.Line, err), b.sequences[:before]
 		}
 		doc.sequences = len(b.sequences) - before
 	}
@@ -128,7 +172,7 @@ func (b *batch) Prepare(ctx context.Context) {
 func (b *batch) where() string {
 	for _, doc := range b.documents {
 		if doc.err == nil {
-			return fmt.Sprintf("the documents from %s, line %d", doc.file.Path(), max(1, doc.line))
+			return fmt.Sprintf("the documents from %s, line %d", doc.file.Path(), max(1, doc.Line))
 		}
 	}
 	return "a batch"

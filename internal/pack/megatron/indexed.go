@@ -1,4 +1,3 @@
-// Package megatron writes Megatron-LM's .bin and .idx files from rows or text files.
 package megatron
 
 import (
@@ -39,8 +38,8 @@ const (
 
 type streams [streamCount]*stage.File
 
-func createStreams(st *stage.Stage, prefix string) (s streams, err error) {
-	for i, name := range [streamCount]string{prefix + ".bin", "lengths", "documents", manifest.OmittedName} {
+func createStreams(st *stage.Stage, names [streamCount]string) (s streams, err error) {
+	for i, name := range names {
 		if s[i], err = st.Create(name); err != nil {
 			s.close()
 			return s, err

@@ -1,16 +1,18 @@
+// Package megatron writes Megatron-LM's .bin and .idx files from rows or text files.
+//
+// One process writes the documents in order. Other ranks may first turn stretches
+// of the input into pieces, which that process takes in where they fit exactly and
+// otherwise does without. So the bytes never depend on who helped.
 package megatron
 
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"runtime"
 	"slices"
-	"time"
 
 	"github.com/zeebo/xxh3"
 
@@ -49,9 +51,13 @@ type Job struct {
 	Progress func(documents, bytes int64)
 
 	planning  bool
+	starts    []int64         // the offset of each file in the input, and of the end
+	settings  manifest.Tokens // with no counts
+	identity  string          // a hash of the input and the settings
 	tokenizer *tokenizer
-	streams   streams
-	state     state
+	stage     *stage.Stage
+	whole     *writer // of the pack's own files
+	earlier   []Piece // what an interrupted run left
 }
 
 // Outcome is what a job made, or would make.
@@ -66,19 +72,6 @@ type Outcome struct {
 	Notes     []string            `json:"-"`
 }
 
-// state is all that a later run needs in order to carry on.
-type state struct {
-	Outcome
-	Identity string                         `json:"identity"`
-	Position rows.Position                  `json:"position"`
-	Streams  [streamCount]manifest.Artifact `json:"streams"`
-}
-
-const (
-	stateNote    = "megatron"
-	saveInterval = 5 * time.Second
-)
-
 var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_-]+`)
 
 func (j *Job) begin() {
@@ -90,7 +83,11 @@ func (j *Job) begin() {
 		}
 	}
 	j.Field = cmp.Or(j.Field, "text")
-	j.state.Tokens = manifest.Tokens{Field: j.Field, Prefix: fmt.Sprintf("data_%.100s_document", unsafeInName.ReplaceAllString(j.Field, "_"))}
+	j.settings = manifest.Tokens{Field: j.Field, Prefix: fmt.Sprintf("data_%.100s_document", unsafeInName.ReplaceAllString(j.Field, "_"))}
+	j.starts = make([]int64, len(j.Tree.Files)+1)
+	for i, file := range j.Tree.Files {
+		j.starts[i+1] = j.starts[i] + file.Size
+	}
 }
 
 // Plan reads and checks every document, but tokenises and writes nothing.
@@ -102,117 +99,107 @@ func (j *Job) Plan(ctx context.Context) (Outcome, error) {
 		if err != nil {
 			return Outcome{}, err
 		}
-		j.TokenizerPath, j.state.Tokens.Tokenizer = path, &manifest.Tokenizer{SHA256: sum, SpecialTokens: !j.NoSpecialTokens}
+		j.TokenizerPath, j.settings.Tokenizer = path, &manifest.Tokenizer{SHA256: sum, SpecialTokens: !j.NoSpecialTokens}
 	}
-	if err := j.listOmitted(io.Discard); err != nil {
+	w := j.newWriter("")
+	if err := w.Omitted.Add(io.Discard, j.Tree.Omitted...); err != nil {
 		return Outcome{}, err
 	}
-	err := pipeline.Run(ctx, j.batches(rows.Position{}), j.limit(), func(b *batch) error {
-		return j.use(b, io.Discard, func([]sequence) error { return nil })
+	err := pipeline.Run(ctx, j.batches(ctx, all(Mark{}, j.end())), j.limit(), func(b *batch) error {
+		return w.use(b, io.Discard, func([]sequence) error { return nil })
 	})
-	return j.state.Outcome, err
+	return w.Outcome, err
 }
 
-// Write stages the .bin and .idx, carrying on from an earlier run if the input and options are the same.
-func (j *Job) Write(ctx context.Context, st *stage.Stage) (_ Outcome, err error) {
+// Start loads the tokenizer and returns the settings that every rank must share. Stop must follow, even after an error.
+func (j *Job) Start(ctx context.Context, st *stage.Stage) (_ manifest.Tokens, err error) {
+	j.stage = st
 	j.begin()
 	if j.TokenizerPath != "" {
 		if j.tokenizer, err = startTokenizer(ctx, j.Options, j.Tree.Bytes()); err != nil {
-			return Outcome{}, err
+			return j.settings, err
 		}
-		defer j.tokenizer.stop()
-		j.VocabSize, j.state.Tokens.Tokenizer = j.tokenizer.vocabSize, &j.tokenizer.identity
+		j.VocabSize, j.settings.Tokenizer = j.tokenizer.vocabSize, &j.tokenizer.identity
 		j.EODID = cmp.Or(j.EODID, j.tokenizer.eod)
 	}
 	if j.AppendEOD {
 		if j.VocabSize > 0 && *j.EODID >= j.VocabSize {
-			return Outcome{}, fmt.Errorf("--eod-id %d is outside the vocabulary of %d", *j.EODID, j.VocabSize)
+			return j.settings, fmt.Errorf("--eod-id %d is outside the vocabulary of %d", *j.EODID, j.VocabSize)
 		}
-		j.state.Tokens.EOD = j.EODID
+		j.settings.EOD = j.EODID
 	}
-	typ := dtypeFor(j.VocabSize)
-	j.state.Tokens.DType, j.state.Tokens.VocabSize = typ.name, j.VocabSize
-	if err := j.open(ctx, st); err != nil {
-		return Outcome{}, err
-	}
-	defer j.streams.close()
+	j.settings.DType, j.settings.VocabSize = dtypeFor(j.VocabSize).name, j.VocabSize
 
-	saved := time.Now()
-	err = pipeline.Run(ctx, j.batches(j.state.Position), j.limit(), func(b *batch) error {
-		err := j.use(b, j.streams[omittedStream], func(document []sequence) error { return j.writeDocument(document, typ) })
-		if err == nil && time.Since(saved) > saveInterval {
-			saved, err = time.Now(), j.save(st)
-		}
-		return err
-	})
-	// After a failed write the streams refuse to flush, so a half-written document is never saved.
-	if j.state.Documents > 0 || err == nil {
-		err = cmp.Or(err, j.save(st))
+	hash := xxh3.New()
+	settings, err := manifest.Manifest{Tokens: &j.settings}.Encode()
+	fmt.Fprintln(hash, string(settings), j.TextFiles, j.Tree.Omitted)
+	for i := range j.Tree.Files {
+		j.Tree.Files[i].Identify(hash)
 	}
-	if err != nil {
-		return Outcome{}, err
-	}
-	return j.finish(st, typ)
+	j.identity = fmt.Sprintf("%x", hash.Sum128().Bytes())
+	return j.settings, err
 }
 
-func (j *Job) finish(st *stage.Stage, typ dtype) (Outcome, error) {
-	idx, err := writeIndex(st, j.state.Tokens.Prefix+".idx", typ, j.state.Streams)
-	outcome := j.state.Outcome
-	outcome.Artifacts = []manifest.Artifact{j.state.Streams[tokensStream], idx}
-	if omitted := j.state.Streams[omittedStream]; omitted.Bytes > 0 {
+// Stop ends the tokenizer and closes what is open.
+func (j *Job) Stop() {
+	if j.tokenizer != nil {
+		j.tokenizer.stop()
+	}
+	if j.whole != nil {
+		j.whole.streams.close()
+	}
+}
+
+// Open begins the pack's own files, or carries on from an earlier run with the same input and options.
+func (j *Job) Open(ctx context.Context) (err error) {
+	for _, name := range j.stage.Notes(piecePrefix) {
+		if w := j.reopen(ctx, name); w != nil {
+			w.streams.close()
+			j.earlier = append(j.earlier, w.Piece)
+		} else if ctx.Err() == nil {
+			j.stage.Drop(name)
+		}
+	}
+	slices.SortFunc(j.earlier, byStart)
+	j.whole = j.reopen(ctx, wholeName)
+	if j.whole != nil || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	j.whole = j.newWriter(wholeName)
+	if j.whole.streams, err = createStreams(j.stage, [streamCount]string{j.settings.Prefix + ".bin", "lengths", "documents", manifest.OmittedName}); err != nil {
+		return err
+	}
+	return j.whole.Omitted.Add(j.whole.streams[omittedStream], j.Tree.Omitted...)
+}
+
+// Finish takes in the pieces, tokenises whatever they leave, and stages the .bin and .idx.
+func (j *Job) Finish(ctx context.Context, pieces []Piece) (Outcome, error) {
+	w := j.whole
+	j.Progress(w.Documents, w.End.Offset)
+	for _, piece := range slices.SortedFunc(slices.Values(slices.Concat(j.earlier, pieces)), byStart) {
+		err := w.write(ctx, all(w.End, piece.Start))
+		if err == nil && w.End.Position == piece.Start.Position {
+			err = w.take(ctx, piece)
+		}
+		if err != nil {
+			return Outcome{}, err
+		}
+		j.stage.Drop(piece.Name)
+	}
+	if err := w.write(ctx, all(w.End, j.end())); err != nil {
+		return Outcome{}, err
+	}
+
+	idx, err := writeIndex(j.stage, j.settings.Prefix+".idx", dtypeFor(j.VocabSize), w.Streams)
+	outcome := w.Outcome
+	outcome.Artifacts = []manifest.Artifact{w.Streams[tokensStream], idx}
+	if omitted := w.Streams[omittedStream]; omitted.Bytes > 0 {
 		outcome.Artifacts = append(outcome.Artifacts, omitted)
 	}
 	if j.tokenizer != nil {
 		outcome.Notes = j.tokenizer.notes
 	}
 	return outcome, err
-}
-
-// open continues the streams of an earlier run, or starts them afresh.
-func (j *Job) open(ctx context.Context, st *stage.Stage) (err error) {
-	j.state.Identity = j.identity()
-	var earlier state
-	// What was skipped before may not be skipped now.
-	if st.Noted(stateNote, &earlier) && earlier.Identity == j.state.Identity && (j.Skip || earlier.Omitted.Skipped == 0) {
-		if j.streams, err = continueStreams(ctx, st, earlier.Streams); err == nil {
-			j.state, j.state.Resumed = earlier, earlier.Documents
-			done := source.Tree{Files: j.Tree.Files[:earlier.Position.File]}
-			j.Progress(earlier.Documents, done.Bytes())
-			return nil
-		} else if ctx.Err() != nil {
-			return err
-		}
-	}
-	if j.streams, err = createStreams(st, j.state.Tokens.Prefix); err != nil {
-		return err
-	}
-	return j.listOmitted(j.streams[omittedStream])
-}
-
-func (j *Job) identity() string {
-	hash := xxh3.New()
-	settings, _ := manifest.Manifest{Tokens: &j.state.Tokens}.Encode()
-	fmt.Fprintln(hash, string(settings), j.TextFiles, j.Tree.Omitted)
-	for i := range j.Tree.Files {
-		j.Tree.Files[i].Identify(hash)
-	}
-	return fmt.Sprintf("%x", hash.Sum128().Bytes())
-}
-
-func (j *Job) listOmitted(list io.Writer) error {
-	for _, omission := range j.Tree.Omitted {
-		if err := j.state.Omitted.Add(list, omission); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (j *Job) save(st *stage.Stage) (err error) {
-	if j.state.Streams, err = j.streams.sync(); err != nil {
-		return err
-	}
-	return st.Note(stateNote, j.state)
 }
 
 func (j *Job) batchBytes() int64 {
@@ -226,69 +213,4 @@ func (j *Job) batchBytes() int64 {
 func (j *Job) limit() pipeline.Limit {
 	jobs := 4 * min(runtime.GOMAXPROCS(0), maxProcesses)
 	return pipeline.Limit{Jobs: jobs, Bytes: 8 * int64(jobs) * j.batchBytes()}
-}
-
-// use takes a batch's documents in order. The state moves on only by whole documents.
-func (j *Job) use(b *batch, omitted io.Writer, write func([]sequence) error) error {
-	if b.err != nil {
-		return b.err
-	}
-	var read int64
-	before := j.state.Documents
-	for _, doc := range b.documents {
-		fault, isFault := errors.AsType[*source.Fault](doc.err)
-		switch {
-		case isFault && j.Skip:
-			if err := j.state.Omitted.Add(omitted, fault.Omission()); err != nil {
-				return err
-			}
-		case doc.err != nil:
-			return doc.err
-		default:
-			if err := write(b.sequences[:doc.sequences]); err != nil {
-				return err
-			}
-			j.state.Documents++
-			j.state.Sizes.Add(int64(len(doc.raw)))
-		}
-		b.sequences, j.state.Position, read = b.sequences[doc.sequences:], doc.Position, read+doc.read
-	}
-	j.Progress(j.state.Documents-before, read)
-	return nil
-}
-
-// writeDocument does as Megatron's preprocess_data.py does: an empty sequence is
-// dropped, and an empty document is counted but gets no end-of-document token.
-func (j *Job) writeDocument(document []sequence, typ dtype) error {
-	document = slices.DeleteFunc(document, func(s sequence) bool { return len(s.data) == 0 })
-	tokens, lengths, documents := j.streams[tokensStream], j.streams[lengthsStream], j.streams[documentsStream]
-	for i, s := range document {
-		count := len(s.data) / 4
-		_, err := tokens.Write(narrow(s.data, typ))
-		if i == len(document)-1 && j.AppendEOD && err == nil {
-			count++
-			_, err = tokens.Write(binary.LittleEndian.AppendUint32(tokens.AvailableBuffer(), uint32(*j.EODID))[:typ.width])
-		}
-		if err == nil {
-			_, err = lengths.Write(binary.LittleEndian.AppendUint32(lengths.AvailableBuffer(), uint32(count)))
-		}
-		if err != nil {
-			return err
-		}
-		j.state.Tokens.Count += int64(count)
-		j.state.Tokens.Sequences++
-	}
-	_, err := documents.Write(binary.LittleEndian.AppendUint64(documents.AvailableBuffer(), uint64(j.state.Tokens.Sequences)))
-	return err
-}
-
-// narrow converts int32 ids to typ in place.
-func narrow(ids []byte, typ dtype) []byte {
-	if typ.width == 4 {
-		return ids
-	}
-	for i := range len(ids) / 4 {
-		ids[2*i], ids[2*i+1] = ids[4*i], ids[4*i+1]
-	}
-	return ids[:len(ids)/2]
 }

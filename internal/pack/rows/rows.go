@@ -3,6 +3,7 @@ package rows
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -47,6 +48,11 @@ func Kind(name string) string {
 type Position struct {
 	File int   `json:"file"`
 	Line int64 `json:"line"`
+}
+
+// Compare orders positions as the rows are read.
+func (p Position) Compare(other Position) int {
+	return cmp.Or(cmp.Compare(p.File, other.File), cmp.Compare(p.Line, other.Line))
 }
 
 // Row is one row, or the fault that took its place. Its bytes are valid until the next is read.

@@ -18,16 +18,16 @@ func (s *Spool) Settle(known map[string]rows.Feature) error {
 	if s.format != manifest.Arrow {
 		return nil
 	}
-	if s.shape.kind == kindMixed {
+	if s.shape.Kind == kindMixed {
 		return fmt.Errorf("the rows have over %d different fields, too many for Arrow columns; use --to webdataset", maxKeys)
 	}
 	fields := s.shape.arrowFields()
 	for _, column := range s.blobs {
-		if _, clash := s.shape.index[column.name]; clash {
-			return fmt.Errorf("the column %q is binary in some files only; pack those files apart", column.name)
+		if _, clash := s.shape.Index[column.Name]; clash {
+			return fmt.Errorf("the column %q is binary in some files only; pack those files apart", column.Name)
 		}
-		field := arrow.Field{Name: column.name, Type: arrow.BinaryTypes.Binary, Nullable: true}
-		if column.named {
+		field := arrow.Field{Name: column.Name, Type: arrow.BinaryTypes.Binary, Nullable: true}
+		if column.Named {
 			field.Type = namedBytes
 		}
 		fields = append(fields, field)
@@ -43,7 +43,7 @@ func (s *Spool) Settle(known map[string]rows.Feature) error {
 			features[field.Name] = f
 		}
 	}
-	s.schema = newSchema(fields, features)
+	s.schema, s.known = newSchema(fields, features), known
 	return nil
 }
 
@@ -68,7 +68,7 @@ func (s *Spool) newArrowEncoder(out *output) encoder {
 func (e *rowEncoder) add(s *sample) error {
 	e.spool.shape.appendFields(e.builder.Field, &e.parsers, s.row.json, 0)
 	for i := range e.spool.blobs {
-		appendBlob(e.builder.Field(len(e.spool.shape.keys)+i), s.row.blobs[i])
+		appendBlob(e.builder.Field(len(e.spool.shape.Keys)+i), s.row.blobs[i])
 	}
 	if e.rows, e.bytes = e.rows+1, e.bytes+e.spool.Size(s.id); e.rows == batchRows || e.bytes >= batchBytes {
 		return e.flush()

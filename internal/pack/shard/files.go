@@ -119,6 +119,8 @@ func (d *Files) Size(id int) (size int64) {
 type Class struct {
 	Name    manifest.Path `json:"name"`
 	Samples int64         `json:"samples"`
+	// Images counts the samples that have one.
+	Images int64 `json:"images"`
 }
 
 // Classes lists the classes in the order of their labels.
@@ -130,6 +132,9 @@ func (d *Files) Classes() []Class {
 	for id := range d.Len() {
 		if label := d.label(id); label != noLabel {
 			classes[label].Samples++
+			if slices.ContainsFunc(d.filesOf(id), d.isImage) {
+				classes[label].Images++
+			}
 		}
 	}
 	return classes

@@ -124,6 +124,14 @@ func shardCount(samples int, bytes, size int64) int {
 	return max(min(afforded, plenty), 1<<bits.Len(uint(needed-1)))
 }
 
+// Share lists the shards that a rank writes. They are dealt in turn, so that what an interrupted run leaves is spread evenly too.
+func (p *Plan) Share(rank, ranks int) (shards []int) {
+	for i := rank; i < p.Count; i += ranks {
+		shards = append(shards, i)
+	}
+	return shards
+}
+
 // span is the part of the order that shard i holds.
 func (p *Plan) span(i int) (from, to int) {
 	return i * len(p.order) / p.Count, (i + 1) * len(p.order) / p.Count

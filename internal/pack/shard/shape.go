@@ -33,11 +33,11 @@ const (
 
 // shape is the narrowest type that holds every value seen at one place in the rows.
 type shape struct {
-	kind   kind
-	item   *shape
-	keys   []string
-	fields []*shape
-	index  map[string]int
+	Kind   kind
+	Item   *shape
+	Keys   []string
+	Fields []*shape
+	Index  map[string]int
 	// wideInt records an integer that a float64 would round.
 	wideInt bool
 }
@@ -88,47 +88,47 @@ func (s *shape) widen(p *parsers, value jsontext.Value, depth int) {
 			k = kindMixed
 		}
 	}
-	numbers := min(k, s.kind) == kindInt && max(k, s.kind) == kindFloat
+	numbers := min(k, s.Kind) == kindInt && max(k, s.Kind) == kindFloat
 	switch {
 	case k == kindNull:
 		return
 	case numbers && !s.wideInt:
-		s.kind = kindFloat
-	case s.kind != kindNull && s.kind != k, k >= kindList && depth == maxDepth:
-		s.kind = kindMixed
+		s.Kind = kindFloat
+	case s.Kind != kindNull && s.Kind != k, k >= kindList && depth == maxDepth:
+		s.Kind = kindMixed
 	default:
-		s.kind = k
+		s.Kind = k
 	}
-	if s.kind == kindList && s.item == nil {
-		s.item = &shape{}
+	if s.Kind == kindList && s.Item == nil {
+		s.Item = &shape{}
 	}
-	if s.kind != kindList && s.kind != kindObject {
+	if s.Kind != kindList && s.Kind != kindObject {
 		return
 	}
 	p.each(value, depth, func(key string, item jsontext.Value) {
 		if k == kindList {
-			s.item.widen(p, item, depth+1)
-		} else if len(s.keys) <= maxKeys {
+			s.Item.widen(p, item, depth+1)
+		} else if len(s.Keys) <= maxKeys {
 			s.field(key).widen(p, item, depth+1)
 		}
 	})
-	if len(s.keys) > maxKeys {
-		s.kind = kindMixed
+	if len(s.Keys) > maxKeys {
+		s.Kind = kindMixed
 	}
 }
 
 func (s *shape) field(key string) *shape {
-	if _, ok := s.index[key]; !ok {
-		if s.index == nil {
-			s.index = map[string]int{}
+	if _, ok := s.Index[key]; !ok {
+		if s.Index == nil {
+			s.Index = map[string]int{}
 		}
-		s.index[key], s.keys, s.fields = len(s.keys), append(s.keys, key), append(s.fields, &shape{})
+		s.Index[key], s.Keys, s.Fields = len(s.Keys), append(s.Keys, key), append(s.Fields, &shape{})
 	}
-	return s.fields[s.index[key]]
+	return s.Fields[s.Index[key]]
 }
 
 func (s *shape) arrowType() arrow.DataType {
-	switch s.kind {
+	switch s.Kind {
 	case kindNull:
 		return arrow.Null
 	case kindBool:
@@ -138,7 +138,7 @@ func (s *shape) arrowType() arrow.DataType {
 	case kindFloat:
 		return arrow.PrimitiveTypes.Float64
 	case kindList:
-		return arrow.ListOf(s.item.arrowType())
+		return arrow.ListOf(s.Item.arrowType())
 	case kindObject:
 		return arrow.StructOf(s.arrowFields()...)
 	default:
@@ -147,9 +147,9 @@ func (s *shape) arrowType() arrow.DataType {
 }
 
 func (s *shape) arrowFields() []arrow.Field {
-	fields := make([]arrow.Field, len(s.keys))
-	for i, key := range s.keys {
-		fields[i] = arrow.Field{Name: key, Type: s.fields[i].arrowType(), Nullable: true}
+	fields := make([]arrow.Field, len(s.Keys))
+	for i, key := range s.Keys {
+		fields[i] = arrow.Field{Name: key, Type: s.Fields[i].arrowType(), Nullable: true}
 	}
 	return fields
 }
@@ -170,13 +170,13 @@ func (s *shape) appendTo(builder array.Builder, p *parsers, value jsontext.Value
 		f, _ := strconv.ParseFloat(string(value), 64)
 		b.Append(f)
 	case *array.StringBuilder:
-		if s.kind == kindString {
+		if s.Kind == kindString {
 			value, _ = rows.AppendText(make([]byte, 0, len(value)), value)
 		}
 		b.BinaryBuilder.Append(value)
 	case *array.ListBuilder:
 		b.Append(true)
-		p.each(value, depth, func(_ string, item jsontext.Value) { s.item.appendTo(b.ValueBuilder(), p, item, depth+1) })
+		p.each(value, depth, func(_ string, item jsontext.Value) { s.Item.appendTo(b.ValueBuilder(), p, item, depth+1) })
 	case *array.StructBuilder:
 		b.Append(true)
 		s.appendFields(b.FieldBuilder, p, value, depth)
@@ -184,9 +184,9 @@ func (s *shape) appendTo(builder array.Builder, p *parsers, value jsontext.Value
 }
 
 func (s *shape) appendFields(builder func(int) array.Builder, p *parsers, object jsontext.Value, depth int) {
-	values := make([]jsontext.Value, len(s.fields))
-	p.each(object, depth, func(key string, value jsontext.Value) { values[s.index[key]] = value })
-	for i, field := range s.fields {
+	values := make([]jsontext.Value, len(s.Fields))
+	p.each(object, depth, func(key string, value jsontext.Value) { values[s.Index[key]] = value })
+	for i, field := range s.Fields {
 		field.appendTo(builder(i), p, values[i], depth+1)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/binary"
+	"encoding/gob"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,18 +31,20 @@ type Spool struct {
 	writer  *bufio.Writer
 	offsets []int64 // of each record, and of the end
 	content *xxh3.Hasher
+	sum     xxh3.Uint128 // of the content, once it is flushed
 	scratch []byte
 
 	blobs   []blobColumn
 	groups  []Group
 	shape   shape // for Arrow only, as is schema
 	schema  *arrow.Schema
+	known   map[string]rows.Feature
 	parsers parsers
 }
 
 type blobColumn struct {
-	name, field string
-	named       bool
+	Name, Field string
+	Named       bool
 }
 
 // record is a row read back. It has a blob for every binary column, with nil data for a null.
@@ -99,7 +102,36 @@ func (s *Spool) Add(row rows.Row) error {
 }
 
 // Flush makes the rows readable.
-func (s *Spool) Flush() error { return s.writer.Flush() }
+func (s *Spool) Flush() error {
+	s.sum = s.content.Sum128()
+	return s.writer.Flush()
+}
+
+type savedSpool struct {
+	Offsets []int64
+	Sum     xxh3.Uint128
+	Blobs   []blobColumn
+	Shape   shape
+	Known   map[string]rows.Feature
+}
+
+// Save writes what another rank needs in order to make shards from a settled spool's file.
+func (s *Spool) Save(to *gob.Encoder) error {
+	if err := s.file.Sync(); err != nil { // NFS shows other hosts only what has been sent
+		return err
+	}
+	return to.Encode(savedSpool{s.offsets, s.sum, s.blobs, s.shape, s.known})
+}
+
+// LoadSpool reads what Save wrote.
+func LoadSpool(file *os.File, format string, from *gob.Decoder) (*Spool, error) {
+	var saved savedSpool
+	if err := from.Decode(&saved); err != nil {
+		return nil, err
+	}
+	s := &Spool{format: format, file: file, offsets: saved.Offsets, sum: saved.Sum, blobs: saved.Blobs, shape: saved.Shape}
+	return s, s.Settle(saved.Known)
+}
 
 // A part is its length plus one and then its bytes; zero stands for nil.
 func appendPart(out, part []byte) []byte {
@@ -118,7 +150,7 @@ func cutPart(in []byte) (part, rest []byte) {
 }
 
 func (s *Spool) blobColumn(blob rows.Blob) int {
-	at := slices.IndexFunc(s.blobs, func(c blobColumn) bool { return c.name == blob.Column })
+	at := slices.IndexFunc(s.blobs, func(c blobColumn) bool { return c.Name == blob.Column })
 	if at < 0 {
 		field := strings.Map(func(c rune) rune {
 			if c >= 'a' && c <= 'z' || c >= '0' && c <= '9' {
@@ -127,12 +159,12 @@ func (s *Spool) blobColumn(blob rows.Blob) int {
 			return '_'
 		}, strings.ToLower(blob.Column))
 		field = strings.Trim(field[:min(len(field), 48)], "_")
-		for field == "" || slices.ContainsFunc(s.blobs, func(c blobColumn) bool { return c.field == field }) {
+		for field == "" || slices.ContainsFunc(s.blobs, func(c blobColumn) bool { return c.Field == field }) {
 			field += fmt.Sprint(len(s.blobs))
 		}
-		at, s.blobs = len(s.blobs), append(s.blobs, blobColumn{name: blob.Column, field: field})
+		at, s.blobs = len(s.blobs), append(s.blobs, blobColumn{Name: blob.Column, Field: field})
 	}
-	s.blobs[at].named = s.blobs[at].named || blob.Named
+	s.blobs[at].Named = s.blobs[at].Named || blob.Named
 	return at
 }
 
@@ -151,7 +183,7 @@ func (s *Spool) blobField(column int, blob rows.Blob) string {
 	if ext == noExtension {
 		ext = "bin"
 	}
-	return s.blobs[column].field + "." + ext
+	return s.blobs[column].Field + "." + ext
 }
 
 // Len is the number of rows.
@@ -204,7 +236,7 @@ func (s *Spool) members(row record) []member {
 			members = append(members, member{field: s.blobField(column, blob), data: blob.Data})
 		}
 		if blob.Path != "" {
-			pair, _ := json.Marshal(map[string]string{s.blobs[column].name: blob.Path})
+			pair, _ := json.Marshal(map[string]string{s.blobs[column].Name: blob.Path})
 			if object := members[0].data; !bytes.Equal(object, []byte("{}")) {
 				pair = slices.Concat(object[:len(object)-1], []byte(","), pair[1:])
 			}
@@ -217,5 +249,5 @@ func (s *Spool) members(row record) []member {
 func (*Spool) identify(id int, hash io.Writer) { fmt.Fprintln(hash, id) }
 
 func (s *Spool) identifyAll(hash io.Writer) {
-	fmt.Fprintln(hash, s.content.Sum128(), s.blobs, s.schema)
+	fmt.Fprintln(hash, s.sum, s.blobs, s.schema)
 }

@@ -54,21 +54,21 @@ type Receipt struct {
 	FileBytes int64               `json:"file_bytes"`
 	// Repaired counts the text files whose Arrow strings differ from them.
 	Repaired int64               `json:"repaired"`
-	Skipped  []manifest.Omission `json:"-"`
-	Reused   bool                `json:"-"`
+	Skipped  []manifest.Omission `json:"skipped,omitempty"`
+	Reused   bool                `json:"reused,omitempty"`
 }
 
-// WriteAll writes every shard that an earlier run has not.
-func (w *Writer) WriteAll(ctx context.Context) ([]Receipt, error) {
-	lanes := min(w.Plan.Count, w.Readers, max(4, min(8, runtime.GOMAXPROCS(0))))
+// Write writes those of the numbered shards that an earlier run has not.
+func (w *Writer) Write(ctx context.Context, shards []int) ([]Receipt, error) {
+	receipts := make([]Receipt, len(shards))
+	lanes := max(1, min(len(receipts), w.Readers, max(4, min(8, runtime.GOMAXPROCS(0)))))
 	limit := pipeline.Limit{Jobs: w.Readers / lanes, Bytes: readAhead / int64(lanes)}
-	receipts := make([]Receipt, w.Plan.Count)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(lanes)
 	for i := range receipts {
 		group.Go(func() (err error) {
 			if err = ctx.Err(); err == nil {
-				receipts[i], err = w.Write(ctx, i, limit)
+				receipts[i], err = w.write(ctx, shards[i], limit)
 			}
 			return err
 		})
@@ -76,11 +76,11 @@ func (w *Writer) WriteAll(ctx context.Context) ([]Receipt, error) {
 	return receipts, group.Wait()
 }
 
-// Write writes shard i, unless it is already staged and intact.
-func (w *Writer) Write(ctx context.Context, i int, limit pipeline.Limit) (Receipt, error) {
+// write writes shard i, unless it is already staged and intact.
+func (w *Writer) write(ctx context.Context, i int, limit pipeline.Limit) (Receipt, error) {
 	name, identity := w.Plan.Name(i), w.Plan.identity(i)
 	var receipt Receipt
-	if w.Stage.Noted(name, &receipt) && receipt.Identity == identity && w.Stage.Holds(ctx, receipt.Artifacts) {
+	if w.Stage.Noted(name, &receipt) && receipt.Identity == identity && w.Stage.Holds(ctx, receipt.Artifacts, func(int64) { w.Progress(0, 0) }) {
 		planned := w.Plan.Summary(i)
 		w.Progress(planned.Samples, planned.Bytes)
 		receipt.Reused = true

@@ -36,6 +36,23 @@ func (s *Sizes) Add(size int64) {
 	s.Buckets[i].Count++
 }
 
+// Merge counts the sizes that other has counted.
+func (s *Sizes) Merge(other Sizes) {
+	if other.Count == 0 {
+		return
+	}
+	if s.Count == 0 {
+		s.Min = other.Min
+	}
+	s.Count, s.Total, s.Min, s.Max = s.Count+other.Count, s.Total+other.Total, min(s.Min, other.Min), max(s.Max, other.Max)
+	for i, bucket := range other.Buckets {
+		if i == len(s.Buckets) {
+			s.Buckets = append(s.Buckets, Bucket{Below: bucket.Below})
+		}
+		s.Buckets[i].Count += bucket.Count
+	}
+}
+
 // Identify writes all that the scan knows of a file to a hash. Work may be resumed while this stays the same.
 func (f *File) Identify(hash io.Writer) {
 	id := make([]byte, 0, len(f.Folder.Path)+len(f.Name)+18)

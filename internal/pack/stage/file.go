@@ -58,6 +58,7 @@ func (s *Stage) Create(name string) (*File, error) {
 	if err := os.MkdirAll(filepath.Dir(s.Path(name)), 0o777); err != nil {
 		return nil, err
 	}
+	_ = os.Remove(s.Path(name)) // a rank that was given up for lost may still be writing to the old file
 	f, err := os.Create(s.Path(name))
 	if err != nil {
 		return nil, err
@@ -133,6 +134,23 @@ func (s *Stage) WriteJSON(name string, v any) (manifest.Artifact, error) {
 	return f.Finish()
 }
 
+// Read passes a staged file to use, and then checks that all it read was as described.
+func (s *Stage) Read(a manifest.Artifact, use func(io.Reader) error) error {
+	f, err := os.Open(s.Path(a.Name))
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	disk := hashedFile{hash: sha256.New(), size: a.Bytes}
+	if err := use(bufio.NewReaderSize(io.TeeReader(io.LimitReader(f, a.Bytes), disk.hash), bufferSize)); err != nil {
+		return err
+	}
+	if disk.artifact(a.Name) != a {
+		return fmt.Errorf("%s does not match its checksum", f.Name())
+	}
+	return nil
+}
+
 // Measure reads the named file of dir and describes it.
 func Measure(ctx context.Context, dir, name string, progress func(bytes int64)) (manifest.Artifact, error) {
 	f, err := os.Open(filepath.Join(dir, name))
@@ -165,16 +183,4 @@ func Copy(ctx context.Context, dst io.Writer, src io.Reader, progress func(bytes
 		}
 	}
 	return total, ctx.Err()
-}
-
-// Scratch returns a file on the pack's disk that is gone once it is closed, or the process dies.
-func (s *Stage) Scratch() (*os.File, error) {
-	f, err := os.Create(s.Path("scratch"))
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	return f, nil
 }

@@ -14,6 +14,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
@@ -39,28 +40,35 @@ func Check(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if errors.Is(err, unix.ENOTDIR) {
+		return fmt.Errorf("%s is a file; a pack is a folder, so name a new or empty one", dir)
 	} else if err != nil {
 		return err
 	}
 	has := func(name string) bool {
 		return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == name })
 	}
+	entries = slices.DeleteFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "lost+found" || isMeeting(e) })
 	switch {
 	case has(manifest.Name):
 		return fmt.Errorf("%s already holds a finished pack; choose another folder or remove this one", dir)
-	case has(manifest.WorkName), len(entries) == 0, len(entries) == 1 && has("lost+found"):
+	case has(manifest.WorkName), len(entries) == 0:
 		return nil
 	}
 	return fmt.Errorf("%s is not empty; pack into a new or empty folder", dir)
 }
+
+// isMeeting recognises the folder in which ranks find each other, which a killed run may leave behind.
+func isMeeting(entry fs.DirEntry) bool { return strings.HasPrefix(entry.Name(), ".gpufeed-ranks-") }
 
 // Open claims dir for a new pack, or for finishing an interrupted one.
 func Open(dir string) (*Stage, error) {
 	if err := Check(dir); err != nil {
 		return nil, err
 	}
+	s := Join(dir)
 	_, err := os.Stat(dir)
-	s := &Stage{dir: dir, work: filepath.Join(dir, manifest.WorkName), created: err != nil}
+	s.created = err != nil
 	if err := os.MkdirAll(s.Path(notesFolder), 0o777); err != nil {
 		return nil, err
 	}
@@ -82,6 +90,9 @@ func Open(dir string) (*Stage, error) {
 	}
 	return s, nil
 }
+
+// Join returns the stage that another rank has opened. It is that rank's to publish and close.
+func Join(dir string) *Stage { return &Stage{dir: dir, work: filepath.Join(dir, manifest.WorkName)} }
 
 // recall takes back the files of a run that died while moving them up.
 func (s *Stage) recall() error {
@@ -124,29 +135,50 @@ func (s *Stage) Noted(name string, v any) bool {
 	return err == nil && json.Unmarshal(data, v) == nil
 }
 
+// Notes lists the notes whose names begin with prefix.
+func (s *Stage) Notes(prefix string) (names []string) {
+	entries, _ := os.ReadDir(s.Path(notesFolder))
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Name(), prefix) {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
+}
+
+// Drop removes the note and the file or folder of this name. Whatever it misses goes when the pack is published.
+func (s *Stage) Drop(name string) { _, _ = os.Remove(s.notePath(name)), os.RemoveAll(s.Path(name)) }
+
 // Holds reports whether the artifacts are staged and intact.
-func (s *Stage) Holds(ctx context.Context, artifacts []manifest.Artifact) bool {
+func (s *Stage) Holds(ctx context.Context, artifacts []manifest.Artifact, progress func(bytes int64)) bool {
 	for _, a := range artifacts {
-		if found, err := Measure(ctx, s.work, a.Name, func(int64) {}); err != nil || found != a {
+		if found, err := Measure(ctx, s.work, a.Name, progress); err != nil || found != a {
 			return false
 		}
 	}
 	return true
 }
 
-// Publish makes the pack durable and then visible. Staged files that m does not name are dropped.
-func (s *Stage) Publish(m *manifest.Manifest) error {
+// Sync waits until the artifacts are on disk. On a cluster filesystem, only the host that wrote them can see to that.
+func (s *Stage) Sync(artifacts []manifest.Artifact) error {
 	var syncs errgroup.Group
 	syncs.SetLimit(32) // concurrent syncs share a journal commit
+	for _, a := range artifacts {
+		syncs.Go(func() error { return syncFile(s.Path(a.Name)) })
+	}
+	return syncs.Wait()
+}
+
+// Publish makes the pack durable and then visible. Staged files that m does not name are dropped.
+func (s *Stage) Publish(m *manifest.Manifest) error {
 	folders := []string{"."}
 	for _, a := range m.Artifacts {
-		syncs.Go(func() error { return syncFile(s.Path(a.Name)) })
 		if folder := filepath.Dir(a.Name); !slices.Contains(folders, folder) {
 			folders = append(folders, folder)
 		}
 	}
 	data, err := m.Encode()
-	if err = errors.Join(err, syncs.Wait()); err != nil {
+	if err = errors.Join(err, s.Sync(m.Artifacts)); err != nil {
 		return err
 	}
 	if err := durable.WriteFile(s.Path(manifest.Name), data, 0o666); err != nil {
@@ -183,6 +215,12 @@ func syncFile(path string) error {
 }
 
 func (s *Stage) clear() error {
+	entries, _ := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		if isMeeting(entry) {
+			_ = os.RemoveAll(filepath.Join(s.dir, entry.Name()))
+		}
+	}
 	return errors.Join(os.Remove(s.marker.Name()), os.RemoveAll(s.work))
 }
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 import random
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +29,7 @@ WORDS = [
     '"\\',
 ]
 TEXTS = [" ".join(random.Random(n).choices(WORDS, k=n % 150)) for n in range(1500)] + ["\0\u2028"]
+SIZES = ("WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
 
 def train(folder, byte_level):
@@ -68,6 +71,36 @@ def test_ids_equal_the_librarys(pack, read_megatron, tmp_path, byte_level):
     tokens = json.loads(Path(result["dir"], "gpufeed-pack.json").read_text())["tokens"]
     digest = hashlib.sha256((tmp_path / "tokenizer.json").read_bytes()).hexdigest()
     assert (tokens["tokenizer"]["sha256"], tokens["dtype"]) == (digest, "uint16")
+
+
+def test_ranks_tokenise_as_one_process_does(gpufeed_bin, tmp_path):
+    for name in ("texts", "a", "b"):
+        (tmp_path / name).mkdir()
+    for n, text in enumerate(TEXTS[:200]):
+        (tmp_path / "texts" / f"{n}.txt").write_bytes(text.encode())
+    train(tmp_path / "a", byte_level=True)
+    train(tmp_path / "b", byte_level=False)
+    flags = ["--tokenizer", ".", "--append-eod", "--python", sys.executable, "--wait", "10m"]
+
+    def launch(out, *models):  # each rank starts in a model's folder
+        command = [gpufeed_bin, "pack", tmp_path / "texts", tmp_path / out, "--to", "megatron"]
+        ranks = [
+            subprocess.Popen(
+                command + flags,
+                cwd=tmp_path / model,
+                env={**os.environ, "RANK": str(rank), **dict.fromkeys(SIZES, str(len(models)))},
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            for rank, model in enumerate(models)
+        ]
+        return "".join(rank.communicate(timeout=600)[1] for rank in ranks)
+
+    launch("one", "a")
+    launch("three", "a", "a", "a")
+    manifests = [(tmp_path / out / "gpufeed-pack.json").read_text() for out in ("one", "three")]
+    assert manifests[0] == manifests[1]
+    assert "would make different tokens" in launch("mixed", "a", "b")
 
 
 def test_a_host_with_many_cores_gives_the_same_ids(pack, read_megatron, tmp_path, monkeypatch):
