@@ -1,7 +1,12 @@
 package profile
 
 import (
+	"os"
 	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gpufeed/gpufeed/internal/host"
 	"github.com/gpufeed/gpufeed/internal/profile/family"
@@ -14,6 +19,8 @@ type jobMeter struct {
 	begun bool
 	roots []family.ID
 	io    map[recording.Metric]*highWater
+	// files stay open, which is cheaper, and binds each to its process even if the PID is reused.
+	files map[family.ID]*os.File
 }
 
 func (o *Observer) addCounters(m *jobMeter, job family.Job) {
@@ -41,14 +48,20 @@ func (m *jobMeter) readIO(job family.Job) {
 	if !slices.Equal(m.roots, job.Roots) { // a new root brings a past with it
 		m.roots, m.io = job.Roots, map[recording.Metric]*highWater{}
 	}
-	fields := map[recording.Metric]string{
-		recording.JobRead: "rchar", recording.JobWrite: "wchar", recording.JobDiskRead: "read_bytes", recording.JobDiskWrite: "write_bytes",
+	fields := map[string]recording.Metric{
+		"rchar": recording.JobRead, "wchar": recording.JobWrite, "read_bytes": recording.JobDiskRead, "write_bytes": recording.JobDiskWrite,
 	}
-	sums := map[recording.Metric]float64{}
-	for _, pid := range job.PIDs {
-		if pairs := m.root.Pairs(host.Proc(pid, "io")); len(pairs) > 0 {
-			for metric, field := range fields {
-				sums[metric] += pairs[field]
+	m.keepOpen(job.Members)
+	sums, buffer := map[recording.Metric]float64{}, make([]byte, 512)
+	for _, id := range job.Members {
+		if m.files[id] == nil {
+			continue
+		}
+		n, _ := unix.Pread(int(m.files[id].Fd()), buffer, 0)
+		for line := range strings.Lines(string(buffer[:max(n, 0)])) {
+			name, number, _ := strings.Cut(strings.TrimSpace(line), ": ")
+			if value, err := strconv.ParseFloat(number, 64); err == nil && fields[name] != "" {
+				sums[fields[name]] += value
 			}
 		}
 	}
@@ -59,6 +72,22 @@ func (m *jobMeter) readIO(job family.Job) {
 			m.gauge(metric, "", m.io[metric].rise(sum)/m.seconds)
 		}
 	}
+}
+
+// keepOpen opens the io files of new processes, and closes those of all others.
+func (m *jobMeter) keepOpen(members []family.ID) {
+	kept := map[family.ID]*os.File{}
+	for _, id := range members {
+		if kept[id] = m.files[id]; kept[id] == nil {
+			kept[id], _ = os.Open(m.root.Path(host.Proc(id.PID, "io")))
+		}
+	}
+	for id, f := range m.files {
+		if f != nil && kept[id] == nil {
+			_ = f.Close()
+		}
+	}
+	m.files = kept
 }
 
 // highWater follows a sum that dips while a child's totals pass to its parent, and falls for good when an orphan ends.

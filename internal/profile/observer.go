@@ -59,6 +59,7 @@ func (o *Observer) Run(ctx context.Context, period time.Duration) {
 	s := sampler.New(o.root)
 	defer s.Close()
 	meter := jobMeter{counters: &counters{root: o.root, last: map[string]float64{}, at: time.Now()}}
+	defer meter.keepOpen(nil)
 	var judges []*judge
 	for timer := time.NewTimer(0); ; {
 		select {

@@ -25,8 +25,9 @@ type Rank struct {
 type Job struct {
 	Roots []ID
 	Ranks []Rank
-	// PIDs is every process, parents first.
-	PIDs []int
+	// Members is every process, parents first, and PIDs their numbers.
+	Members []ID
+	PIDs    []int
 	// Command describes the first rank.
 	Command string
 }
@@ -36,7 +37,7 @@ func (t *Table) Job(roots []*Process, onGPU []int) (job Job) {
 	var ranks []*Process
 	for _, root := range roots {
 		job.Roots = append(job.Roots, root.ID)
-		root.walk(func(p *Process) { job.PIDs = append(job.PIDs, p.PID) })
+		root.walk(func(p *Process) { job.Members, job.PIDs = append(job.Members, p.ID), append(job.PIDs, p.PID) })
 		found, _ := t.ranks(root, onGPU)
 		ranks = append(ranks, found...)
 	}
