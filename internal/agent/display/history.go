@@ -1,6 +1,7 @@
 package display
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -20,13 +21,13 @@ func History(r history.Report) report.Document {
 		}
 		d = Job(worst.Result, worst.Recording)
 	}
-	d.Title, d.Answer = "gpufeed: since "+history.Clock(r.From), r.Answer
+	d.Title, d.Answer = "gpufeed: "+history.Span(r.From, r.To), r.Answer
 
 	const inTheOpen = 10
 	at := slices.IndexFunc(d.Sections, func(s report.Section) bool { return s.Title == "Job" || s.Title == "Not measured" })
 	if len(r.Jobs) > 0 {
-		jobs := report.Section{Title: "Jobs, worst first", Blocks: []report.Block{pastJobs(r.Jobs[:min(len(r.Jobs), inTheOpen)])}}
-		d.Sections = slices.Insert(d.Sections, max(at, 0), jobs)
+		worst := report.Section{Title: "Jobs, worst first", Blocks: []report.Block{pastJobs(r.Jobs[:min(len(r.Jobs), inTheOpen)])}}
+		d.Sections = slices.Insert(d.Sections, max(at, 0), worst)
 	}
 	if len(r.Jobs) > inTheOpen {
 		d.AddDetail("Every job", pastJobs(r.Jobs))
@@ -35,13 +36,14 @@ func History(r history.Report) report.Document {
 }
 
 func pastJobs(jobs []history.JobReport) report.Table {
-	t := report.Table{Header: []string{"job", "user", "watched", "lost", "worst dip", "lasting", "to"}}
+	t := report.Table{Header: []string{"job", "user", "watched", "lost", "worst dip"}}
 	for _, j := range jobs {
-		row := []string{j.Workload, j.User, units.Seconds(j.WallSeconds), loss(j.LostRatio, j.Estimated), "", "", ""}
+		dip := ""
 		if d := j.Dip; d != nil {
-			row[4], row[5], row[6] = history.Clock(d.From), units.Seconds(d.To.Sub(d.From).Seconds()), strings.TrimSpace(d.Verdict+" "+d.Causes[0].Where)
+			dip = fmt.Sprintf("%s for %s: %s to %s", history.Clock(d.From), units.Seconds(d.To.Sub(d.From).Seconds()),
+				loss(d.LostRatio, d.Estimated), strings.TrimSpace(d.Verdict+" "+d.Causes[0].Where))
 		}
-		t.Add(row...)
+		t.Add(j.Workload, j.User, units.Seconds(j.WallSeconds), loss(j.LostRatio, j.Estimated), dip)
 	}
 	return t
 }

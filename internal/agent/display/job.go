@@ -32,6 +32,14 @@ func Job(r diagnose.Result, rec recording.Recording) report.Document {
 			d.Sections = slices.Insert(d.Sections, at+1, report.Section{Title: "Ranks, slowest first", Blocks: []report.Block{ranks(r)}})
 		}
 	}
+	for _, s := range d.Sections {
+		for i, block := range s.Blocks {
+			if t, ok := block.(report.Timeline); ok { // unseen batches are not zero batches
+				t.Lanes = slices.DeleteFunc(t.Lanes, func(l report.Lane) bool { return strings.HasPrefix(l.Title, "Batches") })
+				s.Blocks[i] = t
+			}
+		}
+	}
 	return d
 }
 

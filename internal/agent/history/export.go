@@ -84,6 +84,8 @@ func Import(r io.Reader) ([]Job, error) {
 		if name != labelsFile {
 			if part, err := recording.Read(archive); err == nil {
 				job.Parts = append(job.Parts, part)
+			} else if part.Version > recording.Version {
+				return nil, err
 			}
 		} else if json.NewDecoder(archive).Decode(&labels) == nil {
 			if labels.Version > version {
