@@ -25,11 +25,15 @@ func Node(s agent.Snapshot, selected, mostJobs, width int) report.Document {
 	d.Answer, d.Tone = headline(jobs, s.WindowSeconds)
 	d.Add("", jobTable(jobs, selected, mostJobs, width))
 	if selected < len(jobs) {
-		d.Add("", report.Paragraph(jobs[selected].Answer))
+		d.Add("", report.Paragraph(detail(jobs[selected])))
 	}
 	d.Add("", report.List(troubles(s)))
-	d.Add("", gpuTable(s.GPUs))
+	d.Add("", gpuTable(s.GPUs, width))
 	return d
+}
+
+func detail(j agent.Job) string {
+	return strings.TrimSpace(fmt.Sprintf("%s (%s, PID %d). %s", j.Workload, units.Plural(j.Ranks, "rank"), j.PID, j.Answer))
 }
 
 func headline(jobs []agent.Job, window float64) (string, report.Tone) {
@@ -46,7 +50,7 @@ func headline(jobs []agent.Job, window float64) (string, report.Tone) {
 		return "No job is on a GPU here. To watch other processes, name them with --match.", report.Warn
 	case stalled > 0:
 		return fmt.Sprintf("%d of %s lost time to data in the last %s. Worst: %s, %s to %s.",
-			stalled, all, units.Seconds(window), jobs[0].Workload, loss(jobs[0].LostRatio, jobs[0].Estimated), jobs[0].Verdict), report.Bad
+			stalled, all, units.Seconds(window), shorten(jobs[0].Workload, 40), loss(jobs[0].LostRatio, jobs[0].Estimated), jobs[0].Verdict), report.Bad
 	case unknown > 0:
 		return fmt.Sprintf("No stall is seen, but %d of %s cannot be judged.", unknown, all), report.Warn
 	}
@@ -55,7 +59,7 @@ func headline(jobs []agent.Job, window float64) (string, report.Tone) {
 
 func jobTable(jobs []agent.Job, selected, most, width int) report.Table {
 	t := report.Table{
-		Header: []string{"  job", "user", "ranks", "lost", "cause", "reads", "writes", "lately"},
+		Header: []string{"  job", "user", "lost", "cause", "reads", "writes", "lately"},
 		Tones:  map[string]report.Tone{diagnose.None: report.Good, diagnose.Unknown: report.Warn},
 	}
 	for _, cause := range recording.Causes() {
@@ -67,10 +71,10 @@ func jobTable(jobs []agent.Job, selected, most, width int) report.Table {
 		if first+i == selected && len(jobs) > 1 {
 			mark = "▸ "
 		}
-		t.Add(mark+j.Workload, j.User, strconv.Itoa(j.Ranks), loss(j.LostRatio, j.Estimated), j.Verdict,
-			maybe(j.ReadRate, units.Rate), maybe(j.WriteRate, units.Rate), sparkline(j.Trend, min(max(width-88, 6), 30)))
+		t.Add(mark+j.Workload, shorten(j.User, 10), loss(j.LostRatio, j.Estimated), j.Verdict,
+			maybe(j.ReadRate, units.Rate), maybe(j.WriteRate, units.Rate), sparkline(j.Trend, min(max(width-90, 6), 20)))
 	}
-	return t
+	return fit(t, 0, width)
 }
 
 func sparkline(shares []float64, width int) string {
@@ -82,13 +86,13 @@ func sparkline(shares []float64, width int) string {
 	return line.String()
 }
 
-func gpuTable(gpus []agent.GPU) report.Table {
-	t := report.Table{Header: []string{"gpu", "model", "SM active", "GPU_UTIL", "PCIe in", "PCIe out", "job"}}
+func gpuTable(gpus []agent.GPU, width int) report.Table {
+	t := report.Table{Header: []string{"gpu", "job", "SM active", "GPU_UTIL", "PCIe in", "PCIe out", "model"}}
 	for _, g := range gpus {
-		t.Add(strconv.Itoa(g.Index), strings.TrimPrefix(g.Model, "NVIDIA "), maybe(g.SMActive, units.Percent), maybe(g.Util, units.Percent),
-			maybe(g.PCIeIn, units.Rate), maybe(g.PCIeOut, units.Rate), strings.Join(g.Workloads, ", "))
+		t.Add(strconv.Itoa(g.Index), strings.Join(g.Workloads, ", "), maybe(g.SMActive, units.Percent), maybe(g.Util, units.Percent),
+			maybe(g.PCIeIn, units.Rate), maybe(g.PCIeOut, units.Rate), strings.TrimPrefix(g.Model, "NVIDIA "))
 	}
-	return t
+	return fit(t, 1, width)
 }
 
 func maybe(v *float64, show func(float64) string) string {
@@ -119,8 +123,11 @@ func troubles(s agent.Snapshot) (lines []string) {
 		add("%s beyond the limit, not watched.", units.Plural(s.SkippedJobs, "job"))
 	}
 	for _, c := range s.Collectors {
-		if reason, _, _ := strings.Cut(c.Error, ": "); c.Error != "" {
-			add("The %s collector fails: %s.", c.Name, map[bool]string{true: reason, false: c.Error}[len(c.Error) > 60])
+		if reason := c.Error; reason != "" {
+			if len(reason) > 60 { // the agent's log has the rest
+				reason, _, _ = strings.Cut(reason, ": ")
+			}
+			add("The %s collector fails: %s.", c.Name, reason)
 		} else if c.Stale {
 			add("The %s collector has not answered for %s.", c.Name, units.Seconds(c.Age))
 		}

@@ -104,15 +104,23 @@ func (s *screen) move(by int) {
 	}
 }
 
-func (s screen) View() tea.View {
-	const otherLines = 14
-	document := display.Node(s.latest.Snapshot, s.selected(), max(s.height-len(s.latest.GPUs)-otherLines, 3), s.width)
+func (s screen) render(mostJobs int) []string {
+	document := display.Node(s.latest.Snapshot, s.selected(), mostJobs, s.width)
 	if s.latest.err != nil {
 		document = report.Document{Answer: "Waiting for the agent: " + s.latest.err.Error() + ".", Tone: report.Warn}
 	}
 	var body strings.Builder
 	_ = report.WriteText(&body, document, report.Style{Width: s.width, Colour: s.colour})
-	lines := append(strings.Split(body.String(), "\n"), make([]string, s.height)...)[:s.height-1]
+	return strings.Split(strings.TrimSuffix(body.String(), "\n"), "\n")
+}
+
+func (s screen) View() tea.View {
+	room := s.height - 1
+	lines := s.render(len(s.latest.Jobs))
+	if over := len(lines) - room; over > 0 { // the jobs scroll, and the rest cannot
+		lines = s.render(max(len(display.Running(s.latest.Snapshot))-over, 2))
+	}
+	lines = append(lines, make([]string, room)...)[:room]
 
 	from := "from the agent"
 	if s.source.Own {
