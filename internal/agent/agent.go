@@ -84,7 +84,7 @@ func (a *Agent) Run(ctx context.Context) {
 	a.health.start(ctx, "checkpoints", 4*a.Interval, a.drainCollector())
 	a.health.start(ctx, "cufile", 15*a.Interval, a.collectFallbacks)
 	if a.DCGM != "" {
-		a.health.start(ctx, "dcgm", 2*a.Interval, func() error { return a.collectDCGM(ctx) })
+		a.health.start(ctx, "dcgm", a.dcgmPeriod(), func() error { return a.collectDCGM(ctx) })
 	}
 	if a.History != nil {
 		a.health.start(ctx, "history", 5*a.Interval, a.record)

@@ -111,21 +111,30 @@ func (a *Agent) collectDCGM(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	a.takeDCGM(exported, time.Now())
+	return nil
+}
 
+func (a *Agent) dcgmPeriod() time.Duration { return 2 * a.Interval }
+
+// takeDCGM keeps the exporter's fields for NVML's next readings. While NVML is absent or hung, they stand in for it.
+func (a *Agent) takeDCGM(exported []exportedGPU, now time.Time) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	now := time.Now()
-	if a.gpus.exported, a.gpus.dcgmAt = exported, now; !a.gpus.nvmlAt.IsZero() {
-		return nil // NVML's readings carry these fields
+	if a.gpus.exported, a.gpus.dcgmAt = exported, now; now.Sub(a.gpus.nvmlAt) < patience(a.Interval/2) {
+		return
 	}
 	readings := make([]profile.GPUReading, len(exported))
 	for i, e := range exported {
 		readings[i] = e.GPUReading
 		readings[i].PIDs = a.ranksOn(e, exported[:i])
+		for _, last := range a.gpus.latest {
+			if last.UUID == e.UUID && !a.gpus.nvmlAt.IsZero() && readings[i].PIDs == nil {
+				readings[i].PIDs = last.PIDs
+			}
+		}
 	}
-	a.gpus.complete(readings, now.Sub(a.gpus.at).Seconds())
 	a.addGPUs(readings, now)
-	return nil
 }
 
 // ranksOn stands in for NVML's list of processes: a job's GPUs go to its ranks in order.

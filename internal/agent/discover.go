@@ -110,7 +110,7 @@ func (a *Agent) follow(ctx context.Context, running map[history.Labels]found, no
 			continue
 		}
 		if a.jobs[labels] == nil {
-			a.jobs[labels] = newJob(labels, a.hostname)
+			a.jobs[labels] = newJob(labels, a.hostname, now)
 		}
 		j := a.jobs[labels]
 		for _, id := range f.Roots {

@@ -23,7 +23,9 @@ import (
 const (
 	defaultArena = "/dev/shm"
 	mostEntries  = 4096
-	mostSpools   = 16 // for one user
+	// These two are for one user.
+	mostSpoolsRead = 256
+	mostSpools     = 16
 )
 
 // drainCollector looks in the host's arena, where a drain may outlive its job, and in each job's own.
@@ -68,15 +70,23 @@ func readArena(top, arena string, now time.Time) (drains []Drain) {
 		if err != nil {
 			continue
 		}
-		spools := slices.DeleteFunc(list(own, "."), func(name string) bool { info, err := own.Lstat(name); return err != nil || !info.IsDir() })
-		for _, name := range spools[:min(len(spools), mostSpools)] {
+		drains = append(drains, readSpools(own, uid, now)...)
+		_ = own.Close()
+	}
+	return drains
+}
+
+// readSpools returns those of one user's drains that have waited longest.
+func readSpools(own *os.Root, uid int, now time.Time) (drains []Drain) {
+	for _, name := range list(own, ".") {
+		if info, err := own.Lstat(name); err == nil && info.IsDir() && len(drains) < mostSpoolsRead {
 			d := readSpool(own, name, now)
 			d.uid = uid
 			drains = append(drains, d)
 		}
-		_ = own.Close()
 	}
-	return drains
+	slices.SortStableFunc(drains, func(a, b Drain) int { return cmp.Compare(b.Age, a.Age) })
+	return drains[:min(len(drains), mostSpools)]
 }
 
 func readSpool(root *os.Root, dir string, now time.Time) Drain {
@@ -90,13 +100,15 @@ func readSpool(root *os.Root, dir string, now time.Time) Drain {
 		if data, err := readPlain(root, filepath.Join(dir, id+".status")); err == nil {
 			_ = json.Unmarshal(data, &status)
 		}
+		var save commit.Save // of any version, since a user may have a later gpufeed than the node
 		data, _ := readPlain(root, filepath.Join(dir, name))
-		if save, err := commit.ParseSave(data); err == nil && !status.State.Final() {
-			d.Bytes += max(save.Size-status.Written, 0)
-			d.Age = max(d.Age, now.Sub(time.Unix(0, save.Time)).Seconds())
-			if status.Failed {
-				d.Failed++
-			}
+		if _ = json.Unmarshal(data, &save); save.Time == 0 || status.State.Final() {
+			continue
+		}
+		d.Bytes += max(save.Size-status.Written, 0)
+		d.Age = max(d.Age, now.Sub(time.Unix(0, save.Time)).Seconds())
+		if status.Failed {
+			d.Failed++
 		}
 	}
 	return d

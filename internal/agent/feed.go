@@ -111,7 +111,7 @@ func shift(w *recording.Window, seconds float64) {
 
 // compact bounds what a sender can make the agent keep.
 func compact(w *recording.Window) bool {
-	return len(w.Ranks) <= 128 && len(w.Loaders) <= 64 && len(w.Metrics) <= 512
+	return len(w.Ranks) <= 128 && len(w.Loaders) <= 64 && len(w.Metrics) <= 512 && len(w.Lost)+len(w.Threads) <= 512
 }
 
 func plausible(w *recording.Window) bool {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
@@ -41,34 +42,45 @@ func (a *Agent) nvmlCollector() func() error {
 		if err != nil {
 			return err
 		}
-		readings := read()
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		now := time.Now()
-		if now.Sub(a.gpus.dcgmAt) < patience(2*a.Interval) {
-			a.gpus.complete(readings, now.Sub(a.gpus.at).Seconds())
-		}
-		a.gpus.nvmlAt = now
-		a.addGPUs(readings, now)
-		return nil
+		return a.takeNVML(read(), time.Now())
 	}
 }
 
-// complete adds the fields that NVML lacks, as it does SM activity before Hopper.
-func (g *gpuSet) complete(readings []profile.GPUReading, seconds float64) {
-	for i := range readings {
-		r := &readings[i]
-		for _, e := range g.exported {
-			for metric, value := range e.values {
-				if _, has := r.Get(metric); !has && e.UUID == r.UUID {
-					r.Metrics.Add(metric, strconv.Itoa(r.Index), value, min(seconds, 10))
-				}
+// takeNVML books a round of readings, and fails if a GPU answered none of its questions.
+func (a *Agent) takeNVML(readings []profile.GPUReading, now time.Time) (err error) {
+	for _, r := range readings {
+		if len(r.Metrics) == 0 {
+			err = fmt.Errorf("GPU %d answers no query: look for Xid errors in dmesg", r.Index)
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.gpus.nvmlAt = now
+	a.addGPUs(readings, now)
+	return err
+}
+
+// complete adds dcgm-exporter's value for each field that NVML lacks, as it does SM activity before Hopper.
+func (g *gpuSet) complete(r *profile.GPUReading, seconds float64) {
+	for _, e := range g.exported {
+		for metric, value := range e.values {
+			if _, has := r.Get(metric); !has && e.UUID == r.UUID {
+				r.Metrics.Add(metric, strconv.Itoa(r.Index), value, seconds)
 			}
 		}
 	}
 }
 
 func (a *Agent) addGPUs(readings []profile.GPUReading, now time.Time) {
+	if fresh := patience(a.dcgmPeriod()); now.Sub(a.gpus.dcgmAt) < fresh {
+		covered := now.Sub(a.gpus.at)
+		if covered > fresh { // a gauge says nothing of an outage before it
+			covered = a.dcgmPeriod()
+		}
+		for i := range readings {
+			a.gpus.complete(&readings[i], covered.Seconds())
+		}
+	}
 	a.gpus.latest, a.gpus.at = readings, now
 	for _, r := range readings {
 		a.gpus.total.Merge(&recording.Window{Metrics: r.Metrics})
@@ -84,13 +96,15 @@ func (a *Agent) gpuViews(now time.Time) (views []GPU) {
 	total := maps.Clone(a.gpus.total.Metrics)
 	for _, r := range a.gpus.latest {
 		g := GPU{Index: r.Index, UUID: label(r.UUID), Model: label(r.Name), BusID: label(r.BusID), total: total}
-		if now.Sub(a.gpus.at) < patience(2*a.Interval) { // an old reading is no reading
+		if now.Sub(a.gpus.at) < patience(a.dcgmPeriod()) { // an old reading is no reading
 			g.Util, g.SMActive = known(r.Get(recording.GPUUtil)), known(r.Get(recording.GPUSMActive))
 			g.PCIeIn, g.PCIeOut = known(r.Get(recording.GPUPCIeIn)), known(r.Get(recording.GPUPCIeOut))
 		}
 		for labels, j := range a.jobs {
 			if j.ended.IsZero() && slices.ContainsFunc(r.PIDs, func(pid int) bool { return slices.Contains(j.found.PIDs, pid) }) {
-				g.jobs, g.Workloads = append(g.jobs, labels), append(g.Workloads, labels.Workload)
+				if g.Workloads = append(g.Workloads, labels.Workload); !j.shown.brief {
+					g.jobs = append(g.jobs, labels)
+				}
 			}
 		}
 		slices.Sort(g.Workloads)

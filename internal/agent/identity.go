@@ -2,10 +2,13 @@ package agent
 
 import (
 	"cmp"
+	"context"
+	"os/exec"
 	"os/user"
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gpufeed/gpufeed/internal/agent/history"
 	"github.com/gpufeed/gpufeed/internal/host"
@@ -78,7 +81,7 @@ func podName(root host.Root, uid string) (namespace, name string) {
 	return "", ""
 }
 
-// userNames remembers look-ups, each of which reads the password file.
+// userNames remembers look-ups, failed ones too, so that a job's label never changes.
 type userNames map[int]string
 
 func (n userNames) of(uid int) string {
@@ -86,12 +89,21 @@ func (n userNames) of(uid int) string {
 		if len(n) >= 1024 {
 			clear(n)
 		}
-		n[uid] = strconv.Itoa(uid)
-		if u, err := user.LookupId(n[uid]); err == nil {
-			n[uid] = label(u.Username)
-		}
+		n[uid] = label(userName(strconv.Itoa(uid)))
 	}
 	return n[uid]
+}
+
+// userName asks getent for users who are not in the password file: a cluster keeps them in LDAP, which Go cannot reach without cgo.
+func userName(uid string) string {
+	if u, err := user.LookupId(uid); err == nil {
+		return u.Username
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	entry, _ := exec.CommandContext(ctx, "getent", "passwd", uid).Output()
+	name, _, _ := strings.Cut(string(entry), ":")
+	return cmp.Or(name, uid)
 }
 
 // label makes a user's text fit to be a label's value.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -18,6 +19,7 @@ import (
 type job struct {
 	labels history.Labels
 	found  found
+	began  time.Time
 	ended  time.Time
 
 	observer *profile.Observer // nil once the job has ended and its last window is cut
@@ -44,9 +46,9 @@ type totals struct {
 	io                          map[recording.Metric]float64
 }
 
-func newJob(labels history.Labels, host string) *job {
+func newJob(labels history.Labels, host string, now time.Time) *job {
 	return &job{
-		labels: labels, fed: map[*feeder]*account{},
+		labels: labels, began: now, fed: map[*feeder]*account{},
 		outside: &account{Part: recording.Part{Header: recording.Header{Gpufeed: version.String(), Host: host}}},
 		booked:  totals{lost: map[recording.Cause]float64{}, io: map[recording.Metric]float64{}},
 		shown:   Job{Labels: labels, Estimated: true, Verdict: diagnose.Unknown},
@@ -130,6 +132,7 @@ func (j *job) step(now time.Time, c Config, host recording.Metrics) {
 		j.book(latest)
 	}
 	j.show(j.slide(recording.Seconds(now.Add(-c.Window))), !exact)
+	j.shown.brief = cmp.Or(j.ended, now).Sub(j.began) < 5*c.Interval
 }
 
 func (a *account) add(window *recording.Window, facts recording.Facts) {

@@ -26,7 +26,9 @@ func (e exporter) Collect(out chan<- prometheus.Metric) {
 		m.with("collector", c.Name).collector(c)
 	}
 	for _, j := range s.Jobs {
-		m.of(j.Labels).job(j)
+		if !j.brief {
+			m.of(j.Labels).job(j)
+		}
 	}
 	for _, g := range s.GPUs {
 		m.with("gpu", strconv.Itoa(g.Index), "UUID", g.UUID, "modelName", g.Model, "pci_bus_id", dcgmBusID(g.BusID), "hostname", label(s.Host)).gpu(g)

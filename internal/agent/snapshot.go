@@ -48,6 +48,8 @@ type Job struct {
 	CuFileFallback bool      `json:"cufile_fallback,omitempty"`
 
 	totals totals
+	// brief jobs have no series, or each test and compiler probe on a GPU would leave some in Prometheus.
+	brief bool
 }
 
 // GPU is one device's latest reading.
