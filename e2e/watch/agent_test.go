@@ -78,7 +78,7 @@ func TestAgentWithTwoCapabilitiesNamesAFrozenMountInAnotherNamespace(t *testing.
 	m.Freeze()
 	defer m.Thaw()
 	testkit.Eventually(t, "the mount to be called hung", func() bool { return value(n.scrape(t), "gpufeed_mount_unanswered_seconds", mount) > 1 })
-	n.await(t, "gpufeed_job_verdict_info", `verdict="storage-`, mount)
+	n.await(t, "gpufeed_job_verdict_info", `verdict="storage-`, mount) // while it is still stuck
 	m.Thaw()
 	testkit.Eventually(t, "the mount to recover", func() bool { return value(n.scrape(t), "gpufeed_mount_unanswered_seconds", mount) == 0 })
 }

@@ -38,3 +38,22 @@ func TestRulesAndDashboardNameOnlyRealMetrics(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryMetricIsInTheManual(t *testing.T) {
+	manual := read(t, "docs", "watch.md")
+	for _, m := range regexp.MustCompile(`(?:put\(|maybe\(|sum\(|\{)"([a-z]+_\w+)"`).FindAllStringSubmatch(read(t, "internal", "agent", "metrics.go"), -1) {
+		if !strings.Contains(manual, "`"+m[1]+"`") {
+			t.Errorf("docs/watch.md lacks %s", m[1])
+		}
+	}
+}
+
+func TestDeploymentsGrantTheTestedCapabilities(t *testing.T) {
+	names := strings.Split(strings.ToUpper(strings.ReplaceAll(capabilities, "+", "")), ",")
+	if unit := read(t, "deploy", "systemd", "gpufeed-agent.service"); !strings.Contains(unit, "\nCapabilityBoundingSet=CAP_"+strings.Join(names, " CAP_")+"\n") {
+		t.Errorf("the unit does not grant just %s", names)
+	}
+	if set := read(t, "deploy", "kubernetes", "daemonset.yaml"); !strings.Contains(set, "add: ["+strings.Join(names, ", ")+"]") {
+		t.Errorf("the DaemonSet does not add just %s", names)
+	}
+}

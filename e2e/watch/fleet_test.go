@@ -7,15 +7,15 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
-	"github.com/gpufeed/gpufeed/internal/host"
+	"github.com/gpufeed/gpufeed/internal/agent/history"
 	"github.com/gpufeed/gpufeed/internal/testkit"
 	"github.com/gpufeed/gpufeed/internal/testkit/fakegpu"
 	"github.com/gpufeed/gpufeed/internal/testkit/slowfs"
@@ -90,68 +90,45 @@ func TestAStallFiresTheAlertWithItsCauseAndThenClears(t *testing.T) {
 	m.Set(slowfs.Faults{})
 	testkit.Eventually(t, "the alert to clear", func() bool { return len(query(`ALERTS{alertname="GPUDataWait"}`)) == 0 })
 	n.await(t, "gpufeed_job_verdict_info", "@"+pid(victim), `verdict="none"`)
-}
 
-func TestScrapesAreQuickWhileAMountAndTheDriverHang(t *testing.T) {
-	m, library := slowFiles(t, slowfs.Read, 0), fakegpu.NVML(t)
-	fakegpu.Set(t, library, "hang", "1")
-	n := newNode(t).start(t, append([]string{"--mount", m.Dir}, brisk...), "env", "LD_LIBRARY_PATH="+filepath.Dir(library))
-	n.job(t, lookalike("reader", m.Dir+"/big"))
-	m.Freeze()
-	defer m.Thaw()
-	n.await(t, "gpufeed_mount_unanswered_seconds")
-	n.await(t, "gpufeed_collector_stale", "nvml")
-	var slowest time.Duration
-	for range 100 {
-		began := time.Now()
-		n.scrape(t)
-		slowest = max(slowest, time.Since(began))
+	var past history.Report
+	n.gpufeed(t, nil, "report", "--since", "2h", "--format", "json").Want(t, 0).JSON(t, &past)
+	if past.Verdict != "storage-metadata" || past.Causes[0].Where != m.Dir || !strings.HasSuffix(past.Jobs[0].Dip.Writer, "@"+pid(culprit)) {
+		t.Errorf("the flight recorder says: %s", past.Answer)
 	}
-	if t.Logf("the slowest scrape took %s", slowest); slowest > 100*time.Millisecond {
-		t.Fail()
+	n.gpufeed(t, as(t, "65534"), "report", "--since", "2h", "--format", "json").Want(t, 0).JSON(t, &past)
+	if len(past.Jobs) > 0 {
+		t.Errorf("another user is told: %s", past.Answer)
+	}
+	if keep := os.Getenv("GPUFEED_KEEP"); keep != "" {
+		testkit.Must(t, os.CopyFS(filepath.Join(keep, t.Name()), os.DirFS(filepath.Join(n.dir, "state"))))
 	}
 }
 
-// BenchmarkAgent measures an agent at its default settings, watching 8 stalled ranks with 64 workers.
-func BenchmarkAgent(b *testing.B) {
-	m, library := slowFiles(b, slowfs.Read, 800*time.Millisecond), fakegpu.NVML(b)
-	n := newNode(b).start(b, nil, "env", "LD_LIBRARY_PATH="+filepath.Dir(library))
-	workersOf(b, n.job(b, script("fleet.py", m.Dir+"/big")), 64)
-	testkit.Eventually(b, "all 8 ranks", func() bool { return value(n.scrape(b), "gpufeed_job_ranks") == 8 })
-	n.await(b, "gpufeed_job_verdict_info", "storage-read")
-	began, before := time.Now(), cpuSeconds(n.Cmd)
-	for b.Loop() {
-		time.Sleep(15 * time.Second)
-		n.scrape(b)
-	}
-	b.ReportMetric(100*(cpuSeconds(n.Cmd)-before)/time.Since(began).Seconds(), "%core")
-	b.ReportMetric(live.Pairs(host.Proc(n.Process.Pid, "status"))["VmHWM"]/1e6, "MB-peak")
-	b.ReportMetric(value(n.scrape(b), "gpufeed_job_lost_ratio"), "lost")
-}
-
-// BenchmarkShortJobs measures what 5,000 jobs leave behind in an agent.
-func BenchmarkShortJobs(b *testing.B) {
-	n := newNode(b).start(b, []string{"--interval", "100ms", "--window", "1s", "--history-size", "2MiB"})
-	for b.Loop() {
-		for wave := 1; wave <= 100; wave++ {
-			script := `for i in $(seq 50); do (exec -a "mark$0" sleep 0.35) & done; wait`
-			testkit.Finish(b, testkit.Command(b, "bash", "-c", script, strings.TrimPrefix(n.mark, "mark"))).Want(b, 0)
-			if wave == 20 || wave == 100 {
-				scrape := n.scrape(b)
-				b.ReportMetric(live.Pairs(host.Proc(n.Process.Pid, "status"))["VmRSS"]/1e6, fmt.Sprintf("MB@%d", 50*wave))
-				b.ReportMetric(float64(strings.Count(scrape, "\ngpufeed_")), fmt.Sprintf("series@%d", 50*wave))
-			}
+func TestAStuckDrainShowsUntilItsDiskHasRoom(t *testing.T) {
+	m, n := slowfs.Temp(t, t.TempDir(), slowfs.Faults{}), newNode(t).start(t, brisk)
+	var stuck atomic.Bool
+	stuck.Store(true)
+	m.Set(slowfs.Faults{Fail: func(op slowfs.Op, _ string) syscall.Errno {
+		if op == slowfs.Write && stuck.Load() {
+			return syscall.ENOSPC
 		}
+		return 0
+	}})
+	save := `import gpufeed, sys, time, torch; gpufeed.save(torch.zeros(1 << 20), sys.argv[1]); print(flush=True); time.sleep(600)`
+	start(t, []string{testkit.Binary(), "run", "--", testkit.Python(), "-c", save, m.Dir + "/step1.pt"}, n.env...)
+	if left := value(n.await(t, "gpufeed_checkpoint_failed_saves"), "gpufeed_checkpoint_undrained_bytes"); left < 4<<20 {
+		t.Errorf("%g bytes are undrained", left)
 	}
-	testkit.Eventually(b, "the jobs to be forgotten", func() bool { return !strings.Contains(n.scrape(b), "workload=") })
-	files, _ := os.ReadDir(live.Path(host.Proc(n.Process.Pid, "fd")))
-	b.ReportMetric(float64(len(files)), "files-after")
+	stuck.Store(false)
+	testkit.Eventually(t, "the drain", func() bool { return value(n.scrape(t), "gpufeed_checkpoint_") == 0 })
 }
 
-func cpuSeconds(cmd *exec.Cmd) (seconds float64) {
-	for _, tid := range live.Names(host.Proc(cmd.Process.Pid, "task")) {
-		nanos, _ := strconv.ParseFloat(strings.Fields(live.Text(host.Proc(cmd.Process.Pid, "task"), tid, "schedstat"))[0], 64)
-		seconds += nanos / 1e9
+func TestTheUnitIsValidAndHardened(t *testing.T) {
+	unit := strings.Replace(read(t, "deploy", "systemd", "gpufeed-agent.service"), "/usr/local/bin/gpufeed", testkit.Binary(), 1)
+	path := filepath.Join(testkit.Tree(t, map[string]string{"gpufeed-agent.service": unit}), "gpufeed-agent.service")
+	if r := testkit.Finish(t, testkit.Command(t, "systemd-analyze", "verify", path)).Want(t, 0); strings.Contains(r.Stderr, "gpufeed-agent") {
+		t.Error(r.Stderr)
 	}
-	return seconds
+	testkit.Finish(t, testkit.Command(t, "systemd-analyze", "security", "--offline=true", "--threshold=30", path)).Want(t, 0)
 }

@@ -6,7 +6,9 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -39,6 +41,7 @@ func expect(t *testing.T, r diagnose.Result, verdict string, lost float64) {
 
 func TestAttachNamesPlantedStalls(t *testing.T) {
 	reads, opens, server := slowFiles(t, slowfs.Read, 20*time.Millisecond), slowFiles(t, slowfs.Open, 20*time.Millisecond), slowServer(t, 20*time.Millisecond)
+	writes := slowFiles(t, slowfs.Write, 100*time.Millisecond)
 	for name, c := range map[string]struct {
 		job             []string
 		workers         int
@@ -54,18 +57,37 @@ func TestAttachNamesPlantedStalls(t *testing.T) {
 		"wide pool":     {lookalike("wide_pool", server.URL), 0, "network", "network", 0.95},
 		"brief pools":   {lookalike("brief_pools", server.URL), 0, "network", "", 0.5},
 		"healthy":       {planted("--sample", "url", "--source", server.URL, "--step", "0.1"), 2, "none", "none", 0},
+		"healthy reads": {planted("--sample", "block", "--source", reads.Dir+"/big", "--step", "0.1"), 2, "none", "none", 0},
+		"healthy CPU":   {planted("--burn", "0.005", "--workers", "1", "--step", "0.1"), 1, "none", "none", 0},
+		"saves":         {planted("--save", writes.Dir+"/model.pt"), 2, "checkpoint", "", 0},
 		"uploader":      {lookalike("uploader", server.URL), 0, "none", "none", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			job := start(t, c.job)
 			workersOf(t, job, c.workers)
 			time.Sleep(500 * time.Millisecond)
-			expect(t, attach(t, pid(job), "3s"), c.verdict, c.lost)
+			expect(t, attach(t, pid(job), "4s"), c.verdict, c.lost)
 			if c.coarse != "" {
 				expect(t, attach(t, pid(job), "2s", withoutSyscall(t, job.Process.Pid)...), c.coarse, 0)
 			}
 			if name == "preprocessing" {
 				expect(t, attach(t, pid(job), "3s", as(t, "65534")...), c.verdict, 0)
+			}
+		})
+	}
+}
+
+func TestAttachFindsTheSlowRankUnderTorchrun(t *testing.T) {
+	fast, slow := slowServer(t, 0).URL, slowServer(t, 100*time.Millisecond).URL
+	for verdict, second := range map[string]string{"none": fast, "network": slow} {
+		t.Run(verdict, func(t *testing.T) {
+			job := start(t, slices.Insert(script("ranks.py", fast, second), 1, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"))
+			defer func() { _, _ = job.Process.Signal(syscall.SIGTERM), job.Wait() }() // the ranks have groups of their own
+			for _, wrapper := range [][]string{nil, withoutSyscall(t, job.Process.Pid)} {
+				r := attach(t, pid(job), "4s", wrapper...)
+				if expect(t, r, verdict, 0); len(r.Ranks) != 2 || verdict != "none" && *r.SlowestRank != 1 {
+					t.Errorf("the ranks are %+v", r.Ranks)
+				}
 			}
 		})
 	}
