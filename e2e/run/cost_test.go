@@ -3,10 +3,15 @@
 package run_test
 
 import (
+	"bytes"
+	"fmt"
 	"math/rand/v2"
 	"os"
+	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -39,33 +44,77 @@ func BenchmarkOwnCost(b *testing.B) {
 	b.ReportMetric(megabytes("VmHWM"), "MB-peak")
 }
 
-// BenchmarkThreeWeeks reports on 8 ranks' recording. It is generated a minute at a time,
-// and its last ten minutes a second at a time, which rolls up to the same size.
+// BenchmarkThreeWeeks reports on generated recordings: of one node, and of 512 ranks with one slow node.
 func BenchmarkThreeWeeks(b *testing.B) {
-	const start, length = 1.7e9, 21 * 86400
-	dir, random := b.TempDir(), rand.New(rand.NewPCG(1, 1))
-	w := must(recording.Create(dir, recording.Header{Host: "node", Started: start}))
-	facts := recording.Facts{ProbeLoaded: true, Loaders: map[string]recording.Loader{"data": {Torch: true, Workers: 8}}}
-	for at, width := 0.0, 60.0; at < length; at += width {
-		if at >= length-600 {
-			width = 1
-		}
-		testkit.Must(b, w.Append(busyWindow(random, start+at, width), &facts))
-	}
-	for _, format := range []string{"text", "html"} {
-		b.Run(format, func(b *testing.B) {
-			for b.Loop() {
-				testkit.Gpufeed(b, "report", dir, "--format", format).Want(b, 0)
+	for _, shape := range []struct{ tasks, ranksEach, attempts int }{{1, 8, 1}, {64, 8, 1}, {64, 8, 21}, {512, 1, 1}, {512, 1, 21}} {
+		b.Run(fmt.Sprintf("tasks=%d/ranks=%d/attempts=%d", shape.tasks, shape.tasks*shape.ranksEach, shape.attempts), func(b *testing.B) {
+			dir := b.TempDir()
+			size := copyTask(b, threeWeeks(b, shape.tasks, shape.ranksEach, shape.attempts), dir)
+			for _, format := range []string{"text", "html"} {
+				b.Run(format, func(b *testing.B) {
+					var cmd *exec.Cmd
+					for b.Loop() {
+						cmd = testkit.Command(b, testkit.Binary(), "report", dir, "--format", format)
+						if out := testkit.Finish(b, cmd).Want(b, 0).Stdout; shape.tasks > 1 && !strings.Contains(out, slowHost+" (ranks") {
+							b.Fatalf("%.1000s", out)
+						}
+					}
+					b.ReportMetric(size/1e6, "MB-on-disk")
+					b.ReportMetric(float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss)/1e3, "MB-peak")
+				})
 			}
-			b.ReportMetric(float64(must(os.Stat(w.Path())).Size())/1e6, "MB")
 		})
 	}
 }
 
+// threeWeeks records task 0 through the real writer. To save time its windows start wide, and narrow
+// towards each attempt's end, which rolls up to the same size. It stops just short of a roll-up: the worst case.
+func threeWeeks(b *testing.B, tasks, ranks, attempts int) recording.Recording {
+	dir, random, length := b.TempDir(), rand.New(rand.NewPCG(1, 1)), 21*86400/float64(attempts)
+	facts := recording.Facts{ProbeLoaded: true, Loaders: map[string]recording.Loader{"data": {Torch: true, Workers: 8}}}
+	for attempt := range attempts {
+		h := recording.Header{Host: "node", Started: 1.7e9 + float64(attempt)*(length+600), Tasks: tasks}
+		w, grain, at := must(recording.Create(dir, h)), float64(h.Grain()), 0.0
+		for n, every := 1, 600/h.Grain(); at < length || n%every != 0; n++ {
+			width := max(grain, min(at, length-at)*grain/400)
+			testkit.Must(b, w.Append(busyWindow(random, h.Started+at, width, ranks), &facts))
+			at += width
+		}
+		testkit.Must(b, w.Close())
+	}
+	return must(recording.Open(dir))
+}
+
+const slowHost = "node17"
+
+// copyTask writes task 0's parts as every task's, and returns their size. Each attempt deals the hosts anew.
+func copyTask(b *testing.B, task0 recording.Recording, dir string) (size float64) {
+	for attempt, part := range task0.Parts {
+		for task := range part.Tasks {
+			own, ranks := part, len(part.Windows[0].Ranks)
+			own.Task, own.Host, own.Windows = task, fmt.Sprint("node", (task*ranks/8+attempt)%64), slices.Clone(part.Windows)
+			for i := range own.Windows {
+				w := &own.Windows[i]
+				w.Ranks = nil
+				for rank, r := range part.Windows[i].Ranks {
+					into := w.Rank(task*ranks + rank)
+					into.Batches = r.Batches
+					into.Lost.AddScaled(r.Lost, map[bool]float64{true: 1, false: 0.1}[own.Host == slowHost])
+				}
+			}
+			var file bytes.Buffer
+			testkit.Must(b, recording.Encode(&file, own))
+			testkit.Must(b, os.WriteFile(fmt.Sprintf("%s/%d-%d.gpufeed.jsonl", dir, task, attempt), file.Bytes(), 0o644))
+			size += float64(file.Len())
+		}
+	}
+	return size
+}
+
 // busyWindow has every cause on every rank, and full lists of stalls and steps.
-func busyWindow(random *rand.Rand, at, width float64) *recording.Window {
+func busyWindow(random *rand.Rand, at, width float64, ranks int) *recording.Window {
 	w := &recording.Window{Start: at, End: at + width, First: at, Last: at + width}
-	for rank := range 8 {
+	for rank := range ranks {
 		w.Rank(rank).Batches = int64(50 * width)
 		for _, cause := range recording.Causes() {
 			w.Rank(rank).Lost.Add(recording.Blame{Cause: cause, Where: "/data"}, random.Float64()*width/30)
@@ -76,6 +125,9 @@ func busyWindow(random *rand.Rand, at, width float64) *recording.Window {
 		} {
 			w.Metrics.Add(metric, strconv.Itoa(rank), random.Float64(), width)
 		}
+	}
+	for metric := range 20 { // the host's, the job's and a mount's
+		w.Metrics.Add(recording.MountReadTime, strconv.Itoa(metric), random.Float64(), width)
 	}
 	w.Lost = w.Rank(0).Lost
 	*w.Loader("data") = recording.Loading{Batches: int64(400 * width), Fetches: int64(400 * width), Lost: w.Lost, Work: w.Lost}

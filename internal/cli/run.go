@@ -2,6 +2,7 @@ package cli
 
 import (
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -21,7 +22,10 @@ func runCommand() *cobra.Command {
 		Long: `Run a training job, unchanged, and say why its GPUs wait.
 
 The job keeps its stdin, stdout, signals and exit code. The diagnosis goes to
-stderr when the job ends, and 'gpufeed report' shows it at any time.`,
+stderr when the job ends, and 'gpufeed report' shows it at any time.
+
+Under a launcher, every task records into one shared folder and task 0 alone
+reports, on all of them. A requeued job adds to the same recording.`,
 		Example: `  gpufeed run -- python train.py
   srun gpufeed run -o runs/llama -- torchrun --nproc-per-node 8 train.py`,
 		Args: arguments(1, -1, "the job's command after --"),
@@ -44,13 +48,17 @@ stderr when the job ends, and 'gpufeed report' shows it at any time.`,
 		outcome := session.Wait()
 		signal.Ignore(syscall.SIGPIPE) // a closed stderr must not change the exit code
 
-		result := diagnose.Diagnose(outcome.Totals)
-		if outcome.SaveErr != nil {
-			result.Gaps = append(result.Gaps, "The recording in "+outcome.Dir+" is incomplete: "+outcome.SaveErr.Error()+". Choose another folder with -o.")
-		} else if outcome.Dir != dirs[0] {
-			result.Gaps = append(result.Gaps, dirs[0]+" could not be written, so the recording is in "+outcome.Dir+".")
+		trouble := outcome.Trouble(dirs[0])
+		if !outcome.Reports() {
+			for _, message := range trouble {
+				warn(cmd, "%s", message)
+			}
+			return exitAs(outcome.Exit)
 		}
-		document := view.Document(result, outcome.Totals)
+		whole, gaps := outcome.Gather()
+		result := diagnose.Diagnose(whole)
+		result.Gaps = slices.Concat(result.Gaps, trouble, gaps)
+		document := view.Document(result, whole)
 		if outcome.SaveErr == nil {
 			document.Add("For the timeline", report.Code(text.Quote("gpufeed", "report", outcome.Dir, "--format", "html")+" > report.html"))
 		}

@@ -16,12 +16,11 @@ func Diagnose(rec recording.Recording) Result {
 	rec = Account(rec)
 	j := join(rec)
 	r := Result{Schema: 1, Verdict: Unknown, Causes: []Finding{}, Hosts: []string{}, Gaps: j.facts.Gaps, Metrics: j.total.Metrics}
-	ended := map[string]bool{}
-	for _, part := range rec.Parts { // oldest first, so a host's last attempt decides
-		r.Command, ended[part.Host] = part.Command, part.Facts.Exit != nil
+	for _, part := range rec.Parts {
+		r.Command, r.Hosts = part.Command, append(r.Hosts, part.Host)
 	}
-	r.Hosts = append(r.Hosts, slices.Sorted(maps.Keys(ended))...)
-	r.Finished = !slices.Contains(slices.Collect(maps.Values(ended)), false)
+	slices.Sort(r.Hosts)
+	r.Hosts, r.Attempts, r.Finished = slices.Compact(r.Hosts), len(j.attempts), finished(rec)
 	r.Ranks, r.Loaders, r.Host = j.ranks(), j.loaders(), j.hostAverages()
 	for _, rank := range r.Ranks {
 		r.Steps = max(r.Steps, rank.Batches)
@@ -43,7 +42,8 @@ func Diagnose(rec recording.Recording) Result {
 		r.Gaps = append(r.Gaps, "No loader was timed, so waits for data are not counted. "+wrapAdvice)
 	}
 	j.measure(&r)
-	r.Causes = j.findings()
+	r.Straggler = j.straggler()
+	r.Causes = j.findings(r.Straggler)
 	r.GPU, r.Verdict = j.gpu(r.LostRatio), None
 	if *r.LostRatio >= Threshold && len(r.Causes) > 0 {
 		r.Verdict, r.Speedup = string(r.Causes[0].Cause), j.speedup(r.Causes[0].Cause)
@@ -54,6 +54,15 @@ func Diagnose(rec recording.Recording) Result {
 	}
 	r.Answer = answer(r)
 	return r
+}
+
+// finished reports whether the last attempt ended. An earlier one may have been killed.
+func finished(rec recording.Recording) bool {
+	var latest float64
+	for _, p := range rec.Parts {
+		latest = max(latest, p.Started)
+	}
+	return !slices.ContainsFunc(rec.Parts, func(p recording.Part) bool { return p.Facts.Exit == nil && p.End() >= latest })
 }
 
 const wrapAdvice = "If the job has no torch DataLoader, mark its loop: for batch in gpufeed.loader(batches)."
@@ -100,8 +109,8 @@ func answer(r Result) string {
 	}
 	top := r.Causes[0]
 	s := fmt.Sprintf("%s %s of the time: %s", subject, share, top.summary)
-	if straggler, ok := straggler(r.Ranks); ok && top.Cause != recording.Checkpoint {
-		s += fmt.Sprintf(", mostly on rank %d (%s)", straggler.Rank, straggler.Host)
+	if r.Straggler != nil && r.Straggler.Cause == top.Cause {
+		s += ", mostly on " + r.Straggler.Name
 	}
 	if r.Speedup > 0 {
 		s += fmt.Sprintf(". With it fixed, expect about %s", Times(r.Speedup))
@@ -115,15 +124,6 @@ func Times(speedup float64) string {
 		return fmt.Sprintf("%.2fx", speedup)
 	}
 	return fmt.Sprintf("%.1fx", speedup)
-}
-
-// straggler returns the rank that loses at least twice what the typical other one does.
-func straggler(ranks []Rank) (Rank, bool) {
-	if len(ranks) < 2 {
-		return Rank{}, false
-	}
-	sorted := slices.SortedFunc(slices.Values(ranks), func(a, b Rank) int { return cmp.Compare(b.LostSeconds, a.LostSeconds) })
-	return sorted[0], sorted[0].LostSeconds > 2*sorted[len(sorted)/2].LostSeconds
 }
 
 func (j *job) explainUnknown(r *Result) {
@@ -145,9 +145,10 @@ func (j *job) explainUnknown(r *Result) {
 }
 
 func (j *job) ranks() (ranks []Rank) {
+	hosts := j.hostsByRank()
 	for _, number := range slices.Sorted(maps.Keys(j.total.Ranks)) {
 		r := j.total.Ranks[number]
-		rank := Rank{Rank: number, Host: j.hosts[number], Batches: r.Batches, LostSeconds: max(r.Lost.Total(), 0)}
+		rank := Rank{Rank: number, Host: hosts[number], Batches: r.Batches, LostSeconds: max(r.Lost.Total(), 0)}
 		if top := r.Lost.Top(); rank.LostSeconds > 0 {
 			rank.Cause, rank.Where = top.Cause, top.Where
 		}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/gpufeed/gpufeed/internal/recording"
 	"github.com/gpufeed/gpufeed/internal/units"
@@ -57,6 +56,7 @@ func (j *job) estimate(r *Result) {
 			r.Speedup = 1 / (1 - share)
 		}
 	}
+	r.Straggler = j.straggler()
 	r.Answer = answer(*r)
 	r.Gaps = append(slices.Clone(r.Gaps), "These figures are estimates, from samples of thread states. Batches, copies to the GPU and the serialising of checkpoints cannot be seen from outside; "+exactly+".")
 	j.doubtInlineLoading(r)
@@ -137,10 +137,4 @@ func (q *inquiry) moreFetchers() string {
 	}
 	kept := max(1-q.total.Lost.Total()/q.wall, 1.0/8)
 	return fmt.Sprintf("raise num_workers from %d to about %d", q.settings.Workers, int(1.25*float64(q.settings.Workers)/kept)+1)
-}
-
-func (q *inquiry) conclude() Finding {
-	q.Evidence = sentence(strings.Join(q.evidence, "; "))
-	q.Advice = strings.TrimSpace(sentence(q.next) + " " + q.Advice)
-	return q.Finding
 }

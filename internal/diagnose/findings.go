@@ -21,18 +21,22 @@ type inquiry struct {
 	evidence []string
 }
 
-func (j *job) findings() []Finding {
+func (j *job) findings(s *Straggler) []Finding {
 	findings := []Finding{}
 	for _, cause := range recording.Causes() {
-		if seconds := j.total.Lost.Of(cause); seconds > 0 {
-			findings = append(findings, j.inquire(cause, seconds))
+		switch seconds := j.total.Lost.Of(cause); {
+		case seconds <= 0:
+		case s != nil && s.Cause == cause:
+			findings = append(findings, s.inquire(j, seconds))
+		default:
+			findings = append(findings, j.inquire(cause, seconds).conclude())
 		}
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(b.LostSeconds, a.LostSeconds) })
 	return findings
 }
 
-func (j *job) inquire(cause recording.Cause, seconds float64) Finding {
+func (j *job) inquire(cause recording.Cause, seconds float64) *inquiry {
 	q := &inquiry{job: j, Finding: Finding{Cause: cause, LostSeconds: seconds, LostRatio: min(seconds/j.wall, 1)}, loader: &recording.Loading{}}
 	for _, b := range j.total.Lost.Ranked() {
 		if b.Cause == cause && q.Where == "" && j.total.Lost[b] >= seconds/10 {
@@ -56,6 +60,10 @@ func (j *job) inquire(cause recording.Cause, seconds float64) Finding {
 	if len(q.evidence) == 0 {
 		q.fact("%s lost", units.Seconds(seconds))
 	}
+	return q
+}
+
+func (q *inquiry) conclude() Finding {
 	q.Evidence = sentence(strings.Join(q.evidence, "; "))
 	q.Advice = strings.TrimSpace(sentence(q.next) + " " + q.Advice)
 	return q.Finding

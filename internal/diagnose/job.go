@@ -14,33 +14,36 @@ type job struct {
 	total recording.Window
 	facts recording.Facts
 	wall  float64
-	hosts map[int]string // by rank
+	// attempts holds the nodes that trained together, for each time that the job started.
+	attempts  [][]node
+	lastHosts map[int]string // by rank
 	// startup is from launch to the first batch, of the earliest part, if the selection reaches back that far.
 	startup *float64
-	// loading counts the ranks that took batches, and perNode the most on any one node.
+	// loading counts the ranks that took batches in one attempt, and perNode the most that share one set of cores.
 	loading, perNode int
 }
 
 // node is one part's totals.
 type node struct {
 	recording.Window
+	part  recording.Part
 	steps []recording.Step
 }
 
 func join(rec recording.Recording) *job {
-	j := &job{hosts: map[int]string{}, facts: recording.Facts{
+	j := &job{loading: 1, lastHosts: map[int]string{}, facts: recording.Facts{
 		GPUs: map[int]string{}, Loaders: map[string]recording.Loader{}, Mounts: map[string]recording.Mount{},
 	}}
 	var nodes []node
 	for _, part := range rec.Parts {
-		n := node{Window: part.Total()}
+		n := node{Window: part.Total(), part: part}
 		for _, w := range part.Windows {
 			n.steps = append(n.steps, w.Steps...)
 		}
 		j.total.Merge(&n.Window)
 		j.addFacts(part.Facts)
 		for rank := range n.Ranks {
-			j.hosts[rank] = part.Host
+			j.lastHosts[rank] = part.Host
 		}
 		j.perNode = max(j.perNode, loadingRanks(n.Ranks))
 		if n.Last > 0 {
@@ -51,7 +54,6 @@ func join(rec recording.Recording) *job {
 			nodes = append(nodes, n)
 		}
 	}
-	j.loading = max(loadingRanks(j.total.Ranks), 1)
 	j.total.Lost, j.total.HostWait = nil, 0
 
 	// Parts that overlap in time are nodes of one attempt. The time between attempts is not training.
@@ -78,6 +80,20 @@ func loadingRanks(ranks map[int]*recording.Rank) (n int) {
 	return n
 }
 
+// sharingCores is the most ranks on one set of cores. A launcher need not bind a host's tasks apart.
+func sharingCores(nodes []node) (most int) {
+	ranks := map[[2]string]int{}
+	for _, n := range nodes {
+		// A quota may be each task's own, as in containers.
+		if f := n.part.Facts; f.Affinity != "" && f.CPUQuota == 0 {
+			cores := [2]string{n.part.Host, f.Affinity}
+			ranks[cores] += loadingRanks(n.Ranks)
+			most = max(most, ranks[cores])
+		}
+	}
+	return most
+}
+
 func (j *job) addFacts(f recording.Facts) {
 	j.facts.ProbeLoaded = j.facts.ProbeLoaded || f.ProbeLoaded
 	j.facts.Cores, j.facts.CPUQuota = cmp.Or(j.facts.Cores, f.Cores), cmp.Or(j.facts.CPUQuota, f.CPUQuota)
@@ -96,6 +112,13 @@ func (j *job) addFacts(f recording.Facts) {
 // addAttempt adds what nodes that ran together lost. Each step loses what its slowest node
 // loses, so a node counts in so far as it was the slowest in the steps that all of them sampled.
 func (j *job) addAttempt(nodes []node) {
+	j.attempts, j.perNode = append(j.attempts, nodes), max(j.perNode, sharingCores(nodes))
+	var ranks recording.Window
+	for _, n := range nodes {
+		ranks.Merge(&recording.Window{Ranks: n.Ranks})
+	}
+	j.loading = max(j.loading, loadingRanks(ranks.Ranks))
+
 	weights := slowestShares(nodes)
 	var data, worstData, worstSaves recording.Shares
 	var wait, worstWait float64

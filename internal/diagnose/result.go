@@ -25,6 +25,8 @@ type Result struct {
 	Hosts   []string `json:"hosts"`
 	// Finished is false while the job runs, and for a recording that was cut.
 	Finished bool `json:"finished"`
+	// Attempts counts the times that the job started training, which is more than one after a requeue.
+	Attempts int `json:"attempts,omitempty"`
 
 	// Steps counts the batches of the rank that took the most.
 	Steps          int64    `json:"steps"`
@@ -37,6 +39,8 @@ type Result struct {
 	// Estimated marks a job watched from outside. Its figures come from samples, and Steps is not known.
 	Estimated   bool `json:"estimated,omitempty"`
 	SlowestRank *int `json:"slowest_rank,omitempty"`
+	// Straggler is absent when no rank or host stands out.
+	Straggler *Straggler `json:"straggler,omitempty"`
 	// Speedup is what to expect if the top cause went.
 	Speedup            float64 `json:"expected_speedup,omitempty"`
 	IdleGPUHoursPerDay float64 `json:"idle_gpu_hours_per_day,omitempty"`
@@ -99,7 +103,7 @@ type Loader struct {
 	OpensPerBatch float64 `json:"opens_per_batch,omitempty"`
 }
 
-// Rank is one training process's own loss.
+// Rank is one training process's own loss. If it moved between attempts, Host is where it lost most.
 type Rank struct {
 	Rank        int             `json:"rank"`
 	Host        string          `json:"host"`

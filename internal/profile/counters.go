@@ -1,6 +1,8 @@
 package profile
 
 import (
+	"fmt"
+	"hash/crc32"
 	"os"
 	"strconv"
 	"time"
@@ -123,7 +125,7 @@ func (c *counters) readLimits(pid int, facts *recording.Facts) {
 	if unix.SchedGetaffinity(pid, &allowed) != nil {
 		return // it has ended
 	}
-	facts.Cores = allowed.Count()
+	facts.Cores, facts.Affinity = allowed.Count(), fmt.Sprintf("%08x", crc32.ChecksumIEEE(fmt.Append(nil, allowed)))
 	if pid != c.cgroupPID {
 		c.cgroup, c.cgroupPID = c.root.Cgroup(pid), pid
 	}

@@ -20,6 +20,7 @@ type recorder struct {
 	done   chan struct{}
 
 	mu        sync.Mutex
+	windows   int
 	total     recording.Window
 	unwritten *recording.Window
 	facts     recording.Facts
@@ -38,7 +39,12 @@ func (r *recorder) add(window *recording.Window, facts recording.Facts) {
 	r.total.Merge(window)
 	r.facts = facts
 	r.hold(window)
+	due := facts.Exit != nil || r.windows%r.header.Grain() == 0
+	r.windows++
 	r.mu.Unlock()
+	if !due {
+		return
+	}
 	select {
 	case r.wake <- struct{}{}:
 	default:

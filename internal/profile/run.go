@@ -53,10 +53,12 @@ func Start(job launch.Job, dirs ...string) (*Session, error) {
 		s.folder.Remove()
 		return nil, err
 	}
-	name, _ := os.Hostname()
-	s.recorder = newRecorder(dirs, recording.Header{
-		Gpufeed: version.String(), Host: name, Command: launch.Describe(job.Args), Started: s.tracker.window.Start,
-	})
+	header := recording.Header{Gpufeed: version.String(), Command: launch.Describe(job.Args), Started: s.tracker.window.Start}
+	header.Host, _ = os.Hostname()
+	if task, _ := launch.RankFrom(os.Getenv); task.Size > 1 {
+		header.Task, header.Tasks = task.Rank, task.Size
+	}
+	s.recorder = newRecorder(dirs, header)
 	s.feed = newFeed(s.recorder.header)
 	go s.watch()
 	return s, nil

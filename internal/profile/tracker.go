@@ -104,7 +104,8 @@ func (t *tracker) advance(now probe.Nanos) {
 		for _, e := range events {
 			t.apply(p, e, now)
 		}
-		if p.worker != nil && now-p.born < 2*probe.Second { // it may not live to the next window
+		// A worker may not live to the next window, and nothing counts until the first reading.
+		if p.worker != nil && now-p.born < 2*probe.Second || !p.io.known {
 			t.addIO(p)
 		}
 	}

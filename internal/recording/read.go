@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/text/encoding"
@@ -42,7 +43,10 @@ func Open(paths ...string) (Recording, error) {
 	group.SetLimit(runtime.GOMAXPROCS(0))
 	for i, file := range files {
 		group.Go(func() (err error) {
-			parts[i], err = readFile(file)
+			// Over NFS, a file that another host rolls up vanishes under its reader.
+			if parts[i], err = readFile(file); errors.Is(err, syscall.ESTALE) {
+				parts[i], err = readFile(file)
+			}
 			return err
 		})
 	}
@@ -51,7 +55,8 @@ func Open(paths ...string) (Recording, error) {
 	}
 	// A part that is named twice, or was copied while it grew, counts once.
 	slices.SortFunc(parts, func(a, b Part) int {
-		return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.Host, b.Host), cmp.Compare(Recording{[]Part{b}}.End(), Recording{[]Part{a}}.End()))
+		return cmp.Or(cmp.Compare(a.Started, b.Started), cmp.Compare(a.Host, b.Host), cmp.Compare(a.Task, b.Task),
+			cmp.Compare(b.End(), a.End()))
 	})
 	return Recording{Parts: slices.CompactFunc(parts, func(a, b Part) bool { return a.Header == b.Header })}, nil
 }
@@ -102,53 +107,72 @@ func readFile(path string) (Part, error) {
 
 // Read reads one part, which may be cut short or still growing.
 func Read(r io.Reader) (Part, error) {
-	var part Part
-	header, damaged, err := scan(r, func(l line) error {
+	lines, err := newScanner(r)
+	if err != nil {
+		return Part{}, err
+	}
+	part := Part{Header: lines.header}
+	for l := range lines.all {
 		if l.Window != nil {
 			part.Windows = append(part.Windows, *l.Window)
 		}
 		if l.Facts != nil {
 			part.Facts = *l.Facts
 		}
-		return nil
-	})
-	part.Header = header
-	if damaged > 0 {
-		part.Facts.Gap(fmt.Sprintf("The recording has %s, whose losses are not counted.", units.Plural(damaged, "damaged line")))
 	}
-	return part, err
+	if lines.damaged > 0 {
+		part.Facts.Gap(fmt.Sprintf("The recording has %s, whose losses are not counted.", units.Plural(lines.damaged, "damaged line")))
+	}
+	return part, lines.err()
 }
 
-// scan visits each whole line, and counts the damaged ones before the last.
-func scan(r io.Reader, visit func(line) error) (header Header, damaged int, err error) {
-	scanner := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder())))
-	scanner.Buffer(nil, longestLine)
-	lastWasDamaged := false
-	for scanner.Scan() {
-		text := bytes.TrimSpace(scanner.Bytes())
-		switch {
-		case len(text) == 0:
-		case header.Format == "":
-			if json.Unmarshal(text, &header) != nil || header.Format != formatName {
-				return header, 0, errNotRecording
-			}
-			if header.Version > Version {
-				return header, 0, fmt.Errorf("the recording has format version %d and this gpufeed reads up to %d: upgrade gpufeed", header.Version, Version)
-			}
-		default:
-			if lastWasDamaged {
-				damaged++
-			}
-			var l line
-			if lastWasDamaged = json.Unmarshal(text, &l) != nil; !lastWasDamaged {
-				if err := visit(l); err != nil {
-					return header, damaged, err
-				}
-			}
+// scanner reads a part's lines.
+type scanner struct {
+	text   *bufio.Scanner
+	header Header
+	// damaged counts the lines that could not be read, apart from the last, which may just be cut.
+	damaged int
+}
+
+func newScanner(r io.Reader) (*scanner, error) {
+	s := &scanner{text: bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(encoding.Nop.NewDecoder())))}
+	s.text.Buffer(make([]byte, 64<<10), longestLine)
+	if json.Unmarshal(s.next(), &s.header) != nil || s.header.Format != formatName {
+		return nil, cmp.Or(s.err(), errNotRecording)
+	}
+	if s.header.Version > Version {
+		return nil, fmt.Errorf("the recording has format version %d and this gpufeed reads up to %d: upgrade gpufeed", s.header.Version, Version)
+	}
+	return s, nil
+}
+
+// next returns the next line that is not blank, or nil at the end.
+func (s *scanner) next() []byte {
+	for s.text.Scan() {
+		if text := bytes.TrimSpace(s.text.Bytes()); len(text) > 0 {
+			return text
 		}
 	}
-	if err = scanner.Err(); errors.Is(err, bufio.ErrTooLong) || err == nil && header.Format == "" {
-		err = errNotRecording
+	return nil
+}
+
+// all yields each whole line after the header.
+func (s *scanner) all(yield func(line) bool) {
+	lastWasDamaged := false
+	for text := s.next(); text != nil; text = s.next() {
+		if lastWasDamaged {
+			s.damaged++
+		}
+		var l line
+		if lastWasDamaged = json.Unmarshal(text, &l) != nil; !lastWasDamaged && !yield(l) {
+			return
+		}
 	}
-	return header, damaged, err
+}
+
+func (s *scanner) err() error {
+	if errors.Is(s.text.Err(), bufio.ErrTooLong) {
+		return errNotRecording
+	}
+	return s.text.Err()
 }

@@ -28,6 +28,9 @@ type Header struct {
 	// Command is the program and its script, without the arguments, which may hold secrets.
 	Command string  `json:"command"`
 	Started float64 `json:"started"`
+	// Task is this gpufeed's number among the Tasks that a launcher started together.
+	Task  int `json:"task,omitempty"`
+	Tasks int `json:"tasks,omitempty"`
 }
 
 // Facts are what is known of the job apart from time. A later copy replaces an earlier one.
@@ -36,8 +39,10 @@ type Facts struct {
 	// Estimated marks a job that was watched from outside: its losses come from samples, and no batch was seen.
 	Estimated bool `json:"estimated,omitempty"`
 	// Cores is how many the job may run on, and CPUQuota its cgroup's limit in cores.
-	Cores       int               `json:"cores,omitempty"`
-	CPUQuota    float64           `json:"cpu_quota,omitempty"`
+	Cores    int     `json:"cores,omitempty"`
+	CPUQuota float64 `json:"cpu_quota,omitempty"`
+	// Affinity is a digest of which cores those are. Tasks of a host that have the same share them.
+	Affinity    string            `json:"affinity,omitempty"`
 	MemoryLimit float64           `json:"memory_limit,omitempty"`
 	GPUs        map[int]string    `json:"gpus,omitempty"` // the model, by rank
 	Loaders     map[string]Loader `json:"loaders,omitempty"`
@@ -80,12 +85,17 @@ func Time(seconds float64) time.Time { return time.UnixMicro(int64(math.Round(se
 // End is the last moment that any part recorded.
 func (r Recording) End() (end float64) {
 	for _, p := range r.Parts {
-		end = max(end, p.Started)
-		if n := len(p.Windows); n > 0 {
-			end = max(end, p.Windows[n-1].End)
-		}
+		end = max(end, p.End())
 	}
 	return end
+}
+
+// End is the last moment that the part recorded.
+func (p Part) End() float64 {
+	if n := len(p.Windows); n > 0 {
+		return max(p.Started, p.Windows[n-1].End)
+	}
+	return p.Started
 }
 
 // Between keeps the windows that overlap a stretch of time.

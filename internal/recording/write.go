@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"net/url"
+	"math/bits"
 	"os"
 	"path/filepath"
-
-	"github.com/gpufeed/gpufeed/internal/durable"
+	"time"
 )
 
 const (
@@ -18,10 +16,6 @@ const (
 	// Version is the newest format that this build writes and reads.
 	Version   = 1
 	extension = ".gpufeed.jsonl"
-
-	// A window may grow to this share of its age, so a file grows with the logarithm of the run's length.
-	resolution  = 1.0 / 100
-	rollUpEvery = 600
 )
 
 // line is any line after the header.
@@ -57,7 +51,8 @@ func Save(dir string, part Part) error {
 type Writer struct {
 	path    string
 	file    *os.File
-	header  []byte
+	header  Header
+	created time.Time
 	facts   []byte
 	appends int
 	torn    bool
@@ -73,15 +68,17 @@ func Create(dir string, h Header) (*Writer, error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return nil, err
 	}
-	name := fmt.Sprintf("%s-%s-%d%s", url.PathEscape(h.Host), Time(h.Started).UTC().Format("20060102T150405.000"), os.Getpid(), extension)
-	w := &Writer{path: filepath.Join(dir, name), header: append(header, '\n')}
+	w := &Writer{path: filepath.Join(dir, h.fileName()), header: h}
 	if w.file, err = os.OpenFile(w.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|os.O_EXCL, 0o640); err != nil {
 		return nil, err
 	}
-	if _, err = w.file.Write(w.header); err != nil {
+	if _, err = w.file.Write(append(header, '\n')); err != nil {
 		_ = w.file.Close()
 		_ = os.Remove(w.path)
 		return nil, err
+	}
+	if info, err := w.file.Stat(); err == nil {
+		w.created = info.ModTime()
 	}
 	return w, nil
 }
@@ -110,8 +107,9 @@ func (w *Writer) Append(window *Window, facts *Facts) error {
 		return err
 	}
 	w.facts = newFacts
-	if w.appends++; w.appends%rollUpEvery == 0 {
-		_ = w.rollUp(window.End) // the file is whole either way, and the next try does this one's work too
+	w.appends++
+	if every := rollUpEvery / w.header.Grain(); w.appends%every == 0 && facts.Exit == nil {
+		w.rollUp(window.End, w.appends/every)
 	}
 	return nil
 }
@@ -119,41 +117,15 @@ func (w *Writer) Append(window *Window, facts *Facts) error {
 // Close ends the part.
 func (w *Writer) Close() error { return w.file.Close() }
 
-// rollUp rewrites the file with old windows merged, holding one window in memory at a time.
-func (w *Writer) rollUp(now float64) error {
-	old, err := os.Open(w.path)
-	if err != nil {
-		return err
-	}
-	defer old.Close()
-	err = durable.Write(w.path, 0o640, func(out io.Writer) error {
-		_, _ = out.Write(w.header) // buffered: errors surface at the flush
-		_, _ = out.Write(w.facts)
-		encoder := json.NewEncoder(out)
-		var held *Window
-		_, _, err := scan(old, func(l line) error {
-			switch next := l.Window; {
-			case next == nil:
-			case held == nil:
-				held = next
-			case next.End-held.Start <= (now-next.End)*resolution:
-				held.Merge(next)
-			default:
-				done := held
-				held = next
-				return encoder.Encode(line{Window: done})
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		return encoder.Encode(line{Window: held})
-	})
+// rollUp merges old windows for the nth time.
+func (w *Writer) rollUp(now float64, n int) {
+	_ = rollUp(w.path, now) // the file is whole either way, and the next try does this one's work too
 	// Even a failed rewrite may have replaced the file.
 	if file, err := os.OpenFile(w.path, os.O_WRONLY|os.O_APPEND, 0); err == nil {
 		_ = w.file.Close()
 		w.file = file
 	}
-	return err
+	if doubled := bits.OnesCount(uint(n)) == 1; doubled && w.header.Tasks > 1 {
+		w.rollUpEarlier(now)
+	}
 }

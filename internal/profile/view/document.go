@@ -97,6 +97,9 @@ func facts(r diagnose.Result) (f report.Facts) {
 	if len(r.Ranks) > 1 {
 		measured += fmt.Sprintf(", on %s and %s", units.Plural(len(r.Ranks), "rank"), units.Plural(len(r.Hosts), "host"))
 	}
+	if r.Attempts > 1 {
+		measured += ", in " + units.Plural(r.Attempts, "attempt")
+	}
 	if !r.Finished {
 		measured += " (still running, or cut short)"
 	}
@@ -108,6 +111,10 @@ func facts(r diagnose.Result) (f report.Facts) {
 		f.Add("Lost", fmt.Sprintf("%s, by CUDA events; the host waited %s", units.Percent(*r.LostRatio), units.Percent(*r.HostWaitRatio)))
 	} else {
 		f.Add("Lost", units.Percent(*r.LostRatio)+", timed on the host")
+	}
+	if s := r.Straggler; s != nil && r.Verdict != diagnose.None {
+		f.Add("Straggler", fmt.Sprintf("%s lost %s, mostly to %s; a typical rank lost %s",
+			s.Name, units.Seconds(s.LostSeconds), strings.TrimSpace(string(s.Cause)+" "+s.Where), units.Seconds(s.TypicalSeconds)))
 	}
 	if r.IdleGPUHoursPerDay > 0 {
 		f.Add("Cost", units.Digits(r.IdleGPUHoursPerDay)+" idle GPU-hours a day")

@@ -1,0 +1,109 @@
+//go:build acceptance
+
+package launchers_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gpufeed/gpufeed/internal/diagnose"
+	"github.com/gpufeed/gpufeed/internal/testkit"
+)
+
+// Nothing outside the site can reach these daemons, so they go without authentication.
+const slurmConf = `ClusterName=test
+SlurmctldHost=localhost(127.0.0.1)
+SlurmUser=root
+AuthType=auth/none
+CredType=cred/none
+AuthInfo=cred_expire=5
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+SelectType=select/cons_tres
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+MailProg=/bin/true
+PlugStackConfig=DIR/plugstack.conf
+StateSaveLocation=DIR/state
+SlurmctldPidFile=DIR/slurmctld.pid
+SlurmdSpoolDir=DIR/%n
+SlurmdPidFile=DIR/%n.pid
+NodeName=node[0-2] NodeAddr=127.0.0.1,127.0.0.1,127.0.0.1 Port=[7000-7002] CPUs=16
+PartitionName=all Nodes=ALL Default=YES
+`
+
+// newSlurm starts a controller and three nodes, each a slurmd under its own host name.
+func newSlurm(t *testing.T) *site {
+	s := newSite(t, "slurmctld", "slurmd", "srun")
+	dir := s.mkdir("slurm")
+	s.env = append(s.env, "SLURM_CONF="+s.write("slurm/slurm.conf", strings.ReplaceAll(slurmConf, "DIR", dir)))
+	s.serve("slurmctld", "-D")
+	for node := range 3 {
+		name := fmt.Sprint("node", node)
+		s.mkdir("slurm/" + name)
+		s.serve(onHost(name, "slurmd", "-D", "-N", name)...)
+	}
+	testkit.Eventually(t, "the nodes to register", func() bool { return s.run("sinfo", "--noheader", "--format=%t %D").Stdout == "idle 3\n" })
+	t.Cleanup(func() { // a step outlives its slurmd
+		s.run("scancel", "--partition=all")
+		testkit.Eventually(t, "the queue to empty", func() bool { return s.run("squeue", "--noheader").Stdout == "" })
+	})
+	return s
+}
+
+// await returns a batch job's exit code, as "0:0".
+func (s *site) await(job string) string {
+	testkit.Eventually(s.t, "the job to end", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		return s.must("squeue", "--noheader") == ""
+	})
+	_, rest, _ := strings.Cut(s.must("scontrol", "show", "job", job), " ExitCode=")
+	return strings.Fields(rest)[0]
+}
+
+func TestSlurmRunNamesASlowNodeAcrossARequeue(t *testing.T) {
+	for name, flags := range map[string]string{"a task a node": "--ntasks-per-node=1", "a task a GPU": "--ntasks-per-node=2"} {
+		t.Run(name, func(t *testing.T) {
+			data, slow := dataWithASlowHost(t, "node1")
+			s := newSlurm(t)
+			// The first attempt would never end. The second deals the ranks to other nodes.
+			script := s.write("job.sh", `#!/bin/sh
+steps=1000000 layout=block
+[ -z "$SLURM_RESTART_COUNT" ] || steps=60 layout=cyclic
+srun --distribution=$layout gpufeed run -- "$PYTHON" `+trainer+` `+data+` $steps
+`)
+			job := s.must("sbatch", "--parsable", "--nodes=3", flags, "--requeue", "--open-mode=append", "--output=log", script)
+			var r diagnose.Result
+			testkit.Eventually(t, "the first attempt to train", func() bool {
+				time.Sleep(500 * time.Millisecond)
+				if live := s.run("gpufeed", "report", "--format", "json"); live.Code == 0 {
+					live.JSON(t, &r)
+				}
+				return r.Straggler != nil && r.Steps > 100
+			})
+			s.must("scontrol", "requeue", job)
+			if code := s.await(job); code != "0:0" {
+				t.Fatalf("exit %s:\n%s", code, s.read("log"))
+			}
+
+			if runs, _ := os.ReadDir(s.path("gpufeed-runs")); len(runs) != 1 {
+				t.Errorf("recordings: %v", runs)
+			}
+			s.run("gpufeed", "report", "--format", "json").Want(t, 0).JSON(t, &r)
+			if st := r.Straggler; st == nil || !slices.Equal(st.Hosts, []string{"node1"}) || st.Cause != "storage-metadata" || st.Where != slow || r.Attempts != 2 || !r.Finished {
+				t.Errorf("%d attempts, finished %v, straggler %+v", r.Attempts, r.Finished, st)
+			}
+			log := s.read("log")
+			if n := strings.Count(log, "For the timeline"); n != 2 {
+				t.Errorf("%d reports of two attempts", n)
+			}
+			says(t, log, r.Answer, "3 hosts, in 2 attempts")
+			t.Log(log)
+		})
+	}
+}
