@@ -21,9 +21,11 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the expected reports, and write any capture that is missing")
 
-func render(t testing.TB, h survey.Host) string {
+func render(t testing.TB, h survey.Host) string { return show(t, doctor.Audit(h).Document()) }
+
+func show(t testing.TB, d report.Document) string {
 	var out bytes.Buffer
-	testkit.Must(t, report.WriteText(&out, doctor.Audit(h).Document(), report.Style{Width: 100}))
+	testkit.Must(t, report.WriteText(&out, d, report.Style{Width: 100}))
 	return out.String()
 }
 
@@ -46,15 +48,15 @@ func TestCapturesAndTheirHostsGiveTheExpectedReports(t *testing.T) {
 		capture, expected := filepath.Join("testdata", name+".json"), filepath.Join("testdata", name+".txt")
 		if *update {
 			if _, err := os.Stat(capture); err != nil {
-				testkit.Must(t, doctor.SaveCapture(capture, live))
+				testkit.Must(t, doctor.SaveCapture(capture, doctor.Node{Host: &live}))
 			}
 			testkit.Must(t, os.WriteFile(expected, []byte(render(t, live)), 0o644))
 		}
 		want, err := os.ReadFile(expected)
 		testkit.Must(t, err)
-		saved, err := doctor.LoadCapture(capture, nil)
+		saved, err := doctor.LoadCaptures([]string{capture}, nil)
 		testkit.Must(t, err)
-		for from, h := range map[string]survey.Host{"host": live, "capture": saved} {
+		for from, h := range map[string]survey.Host{"host": live, "capture": *saved[0].Host} {
 			if diff := cmp.Diff(string(want), render(t, h)); diff != "" {
 				t.Errorf("%s, from its %s (-want +got):\n%s", name, from, diff)
 			}
@@ -159,22 +161,26 @@ func TestLoadCaptureNamesWhatIsWrong(t *testing.T) {
 		`{"properties": {}}`:         "--config",
 		`{"schema": 2, "host": [1]}`: "upgrade gpufeed",
 	} {
-		_, err := doctor.LoadCapture(filepath.Join(testkit.Tree(t, map[string]string{"c": content}), "c"), nil)
+		_, err := load(t, content)
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want it to say %q", err, want)
 		}
 	}
-	if _, err := doctor.LoadCapture("testdata/p2pdma.json", []string{"/other"}); err == nil || !strings.Contains(err.Error(), "it has /data") {
-		t.Errorf("a path outside the capture: %v", err)
+	if nodes, err := doctor.LoadCaptures([]string{"testdata/p2pdma.json"}, []string{"/other"}); err != nil || !strings.Contains(nodes[0].Error, "it has /data") {
+		t.Errorf("a path outside the capture: %+v, %v", nodes, err)
 	}
+}
+
+func load(t *testing.T, content string) ([]doctor.Node, error) {
+	return doctor.LoadCaptures([]string{filepath.Join(testkit.Tree(t, map[string]string{"c": content}), "c")}, nil)
 }
 
 func FuzzAnyCaptureCanBeAudited(f *testing.F) {
 	f.Add(`{"schema":1,"host":{"pci":[{"address":"a","kind":"gpu","parent":"b"},{"address":"b","kind":"bridge","parent":"a"}],"mounts":[{"type":"xfs"}]}}`)
 	f.Add(`{"schema":1,"host":{"gpus":[{}],"nvme_subsystems":[{"paths":[{}]}],"mounts":[{"type":"ext4","block":{"kind":"md"}}]}}`)
+	f.Add(`{"schema":1,"nodes":[{},{"host":{}},{"host":{"os":"a"}}]}`)
 	f.Fuzz(func(t *testing.T, content string) {
-		h, err := doctor.LoadCapture(filepath.Join(testkit.Tree(t, map[string]string{"c": content}), "c"), nil)
-		if err == nil && render(t, h) == "" {
+		if nodes, err := load(t, content); err == nil && show(t, doctor.Compare(nodes).Document()) == "" {
 			t.Error("the report is empty")
 		}
 	})

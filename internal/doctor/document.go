@@ -52,20 +52,21 @@ func (r Result) mountTable() report.Table {
 		Header: []string{"Mount", "Storage", "Reads", "Writes"},
 		Tones:  map[string]report.Tone{"no: compat": report.Warn, "no: fails": report.Bad, "no": report.Bad},
 	}
-	cell := func(o support.Outlook) string {
-		switch o.Capable {
-		case gds.Yes:
-			t.Tones["yes: "+string(o.Route)] = report.Good
-			return "yes: " + string(o.Route)
-		case gds.No:
-			return "no" + map[gds.Path]string{gds.Compat: ": compat", gds.Failed: ": fails"}[o.Expect]
-		}
-		return "unknown"
-	}
 	for _, v := range r.Mounts {
-		t.Add(v.Mount, v.Storage, cell(v.Read), cell(v.Write))
+		t.Add(v.Mount, v.Storage, outlookCell(v.Read), outlookCell(v.Write))
+		t.Tones["yes: "+string(v.Read.Route)], t.Tones["yes: "+string(v.Write.Route)] = report.Good, report.Good
 	}
 	return t
+}
+
+func outlookCell(o support.Outlook) string {
+	switch o.Capable {
+	case gds.Yes:
+		return "yes: " + string(o.Route)
+	case gds.No:
+		return "no" + map[gds.Path]string{gds.Compat: ": compat", gds.Failed: ": fails"}[o.Expect]
+	}
+	return "unknown"
 }
 
 // mountBlocks lists what must change: first what every route needs, then each route's own part.
