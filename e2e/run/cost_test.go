@@ -117,8 +117,9 @@ func busyWindow(random *rand.Rand, at, width float64, ranks int) *recording.Wind
 	for rank := range ranks {
 		w.Rank(rank).Batches = int64(50 * width)
 		for _, cause := range recording.Causes() {
-			w.Rank(rank).Lost.Add(recording.Blame{Cause: cause, Where: "/data"}, random.Float64()*width/30)
+			w.Rank(rank).Lost.Add(recording.Blame{Cause: cause, Where: "/data"}, random.Float64()*width/100)
 		}
+		w.Rank(rank).Lost.Add(recording.Blame{Cause: recording.StorageRead, Where: "/data"}, width/4)
 		for _, metric := range []recording.Metric{
 			recording.GPUUtil, recording.GPUMemCopyUtil, recording.GPUSMActive, recording.GPUTensorActive, recording.GPUPCIeIn,
 			recording.GPUPCIeOut, recording.GPUPowerCapped, recording.GPUThermalCapped, recording.PortReceived, recording.PortErrors,

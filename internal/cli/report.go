@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"io/fs"
-	"math"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -53,12 +52,9 @@ recording in ./` + profile.Runs + ` is shown. A saved bench result is shown too.
 			}
 			return format.write(cmd.OutOrStdout(), saved, benchview.Document(saved))
 		}
-		rec, err := recording.Open(paths...)
+		rec, err := recording.OpenLast(since.Seconds(), paths...)
 		if err != nil {
 			return err
-		}
-		if since > 0 {
-			rec = rec.Between(rec.End()-since.Seconds(), math.Inf(1))
 		}
 		diagnosis := diagnose.Diagnose(rec)
 		if *format == asPerfetto {

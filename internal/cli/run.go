@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"os"
 	"os/signal"
 	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/diagnose"
 	"github.com/gpufeed/gpufeed/internal/launch"
 	"github.com/gpufeed/gpufeed/internal/profile"
@@ -32,16 +34,24 @@ reports, on all of them. A requeued job adds to the same recording.`,
 	}
 	cmd.Flags().SetInterspersed(false)
 	output := cmd.Flags().StringP("output", "o", "", "record into this `folder`, adding to any recording there\n(default: a new one in ./"+profile.Runs+")")
+	alone := cmd.Flags().Bool("alone", false, "under a launcher: ignore the other tasks, as for the trials of a sweep")
 	format := formatFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if advice := launch.OutOfReach("run", args); advice != "" {
 			return usageError("%s", advice)
 		}
-		dirs := profile.DefaultDirs()
+		task, unplaced := cluster.Place{Size: 1}, error(nil)
+		if !*alone {
+			task, unplaced = cluster.Find(os.Getenv)
+		}
+		if unplaced != nil { // no reason to keep the job from running
+			warn(cmd, "%v; until then each task reports on itself", unplaced)
+		}
+		dirs := profile.DefaultDirs(task)
 		if *output != "" {
 			dirs[0] = *output
 		}
-		session, err := profile.Start(launch.Job{Args: args, Adopt: true}, dirs...)
+		session, err := profile.StartTask(launch.Job{Args: args, Adopt: true}, task, dirs...)
 		if err != nil {
 			return err
 		}

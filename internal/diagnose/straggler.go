@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/recording"
 	"github.com/gpufeed/gpufeed/internal/text"
 	"github.com/gpufeed/gpufeed/internal/units"
@@ -168,7 +169,7 @@ func (s *Straggler) describe(culprit *suspect) {
 }
 
 func (s *Straggler) name() string {
-	ranks := recording.Numbered("rank", s.Ranks)
+	ranks := cluster.Ranks(s.Ranks)
 	name := fmt.Sprintf("%s (%s)", ranks, few(s.Hosts))
 	switch s.Follows {
 	case "host":

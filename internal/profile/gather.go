@@ -3,8 +3,10 @@ package profile
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/recording"
 	"github.com/gpufeed/gpufeed/internal/text"
 )
@@ -51,7 +53,7 @@ func (o Outcome) Gather() (recording.Recording, []string) {
 	done, limit := make(chan gathered, 1), o.patience()
 	go func() { // the folder can hang
 		gaps := awaitTasks(o.Dir, tasks, limit.others)
-		whole, err := recording.Open(o.Dir)
+		whole, err := recording.OpenLast(0, o.Dir)
 		if err != nil {
 			whole, gaps = o.Totals, []string{alone + ": " + err.Error() + "."}
 		}
@@ -64,6 +66,9 @@ func (o Outcome) Gather() (recording.Recording, []string) {
 		return o.Totals, []string{alone + ", so as not to hold the job up. For all of them: " + text.Quote("gpufeed", "report", o.Dir)}
 	}
 }
+
+// taskList avoids the word "rank", since a task may start several.
+func taskList(tasks []int) string { return strings.Replace(cluster.Ranks(tasks), "rank", "task", 1) }
 
 // awaitTasks waits for every task's part to end, and describes those that did not.
 func awaitTasks(dir string, tasks int, limit time.Duration) (gaps []string) {
@@ -89,11 +94,11 @@ func awaitTasks(dir string, tasks int, limit time.Duration) (gaps []string) {
 		}
 	}
 	if len(running) > 0 {
-		gaps = append(gaps, fmt.Sprintf("The end of %s, which still ran or had been killed when task 0 ended.", recording.Numbered("task", running)))
+		gaps = append(gaps, fmt.Sprintf("The end of %s, which still ran or had been killed when task 0 ended.", taskList(running)))
 	}
 	if len(absent) > 0 {
-		gaps = append(gaps, fmt.Sprintf("Nothing of %s is in %s, so that folder is probably not shared. Give every task one that is with -o, or copy theirs here and name them all to 'gpufeed report'.",
-			recording.Numbered("task", absent), dir))
+		gaps = append(gaps, fmt.Sprintf("Nothing of %s is in %s, so that folder is probably not shared. Name a shared one with -o, or give 'gpufeed report' each task's.",
+			taskList(absent), dir))
 	}
 	return gaps
 }

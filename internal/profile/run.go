@@ -2,10 +2,12 @@
 package profile
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"time"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/host"
 	"github.com/gpufeed/gpufeed/internal/launch"
 	"github.com/gpufeed/gpufeed/internal/profile/probe"
@@ -42,6 +44,11 @@ type Outcome struct {
 // Start runs a job, recording into the first of dirs that can be written.
 // It fails only if the job cannot be started: the profiler's own troubles become gaps in the recording.
 func Start(job launch.Job, dirs ...string) (*Session, error) {
+	return StartTask(job, cluster.Place{Size: 1}, dirs...)
+}
+
+// StartTask is Start for one of a launcher's tasks, which all record into one folder.
+func StartTask(job launch.Job, task cluster.Place, dirs ...string) (*Session, error) {
 	s := &Session{tracker: newTracker(host.Live), stop: make(chan struct{}), done: make(chan struct{})}
 	var err error
 	if s.folder, err = probe.Install(); err == nil {
@@ -54,14 +61,23 @@ func Start(job launch.Job, dirs ...string) (*Session, error) {
 		return nil, err
 	}
 	header := recording.Header{Gpufeed: version.String(), Command: launch.Describe(job.Args), Started: s.tracker.window.Start}
-	header.Host, _ = os.Hostname()
-	if task, _ := launch.RankFrom(os.Getenv); task.Size > 1 {
+	header.Host = nodeName(task)
+	if task.Size > 1 {
 		header.Task, header.Tasks = task.Rank, task.Size
 	}
 	s.recorder = newRecorder(dirs, header)
 	s.feed = newFeed(s.recorder.header)
 	go s.watch()
 	return s, nil
+}
+
+// nodeName is the name by which the scheduler knows this host, where that can be told.
+func nodeName(task cluster.Place) string {
+	name, _ := os.Hostname()
+	if task.Launcher == "srun" { // another launcher may have copied the variable from the first node
+		name = cmp.Or(os.Getenv("SLURMD_NODENAME"), name)
+	}
+	return cmp.Or(os.Getenv("GPUFEED_NODE"), name)
 }
 
 // Wait returns once the job has ended and its recording is closed.

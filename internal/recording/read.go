@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -21,6 +22,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/gpufeed/gpufeed/internal/histogram"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
 
@@ -29,7 +31,32 @@ const longestLine = 16 << 20
 var errNotRecording = errors.New("not a gpufeed recording: name the folder that 'gpufeed run' wrote")
 
 // Open reads the parts in the given folders and files as one job.
-func Open(paths ...string) (Recording, error) {
+func Open(paths ...string) (Recording, error) { return open(paths, func(*Part) {}) }
+
+// OpenLast is Open for a report on a recording's last seconds, or with 0 on all of it.
+// It takes far less memory, but the result must not be narrowed again.
+func OpenLast(seconds float64, paths ...string) (Recording, error) {
+	if seconds == 0 {
+		return open(paths, (*Part).poolHistograms)
+	}
+	rec, err := open(paths, func(p *Part) {
+		from := p.End() - seconds
+		p.Windows = slices.Clone(slices.DeleteFunc(p.Windows, func(w Window) bool { return w.End <= from }))
+	})
+	return rec.Between(rec.End()-seconds, math.Inf(1)), err
+}
+
+// poolHistograms moves them all to the first window. They are most of a window's size, and are only ever summed.
+func (p *Part) poolHistograms() {
+	for i := 1; i < len(p.Windows); i++ {
+		first, w := &p.Windows[0], &p.Windows[i]
+		first.StepTime.Merge(&w.StepTime)
+		first.Stall.Merge(&w.Stall)
+		w.StepTime, w.Stall = histogram.Histogram{}, histogram.Histogram{}
+	}
+}
+
+func open(paths []string, shrink func(*Part)) (Recording, error) {
 	var files []string
 	for _, path := range paths {
 		found, err := partsIn(path)
@@ -47,6 +74,7 @@ func Open(paths ...string) (Recording, error) {
 			if parts[i], err = readFile(file); errors.Is(err, syscall.ESTALE) {
 				parts[i], err = readFile(file)
 			}
+			shrink(&parts[i])
 			return err
 		})
 	}

@@ -52,8 +52,14 @@ func TestRollingUpKeepsTotalsAndTheWorstStall(t *testing.T) {
 	if total.Stalls[0] != (Stall{At: epoch + 100, Lost: 9}) || part.Facts.Cores != windows-1 {
 		t.Errorf("worst stall %+v, facts %+v", total.Stalls[0], part.Facts)
 	}
+	if whole, err := OpenLast(0, dir); err != nil || whole.Parts[0].Windows[0].StepTime.Count() != windows {
+		t.Errorf("the histograms were not pooled: %v", err)
+	}
 	for _, age := range []float64{10, 1000, 3000} {
 		since := rec.Between(rec.End()-age, math.Inf(1)).Parts[0].Total()
+		if last, err := OpenLast(age, dir); err != nil || last.Parts[0].Total().Start != since.Start {
+			t.Errorf("OpenLast(%v) differs from Between: %v", age, err)
+		}
 		if got := since.End - since.Start; got < age || got > age*(1+2*resolution) {
 			t.Errorf("the last %v s came out as %v s", age, got)
 		}

@@ -8,8 +8,6 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 )
 
 // fileName puts a launcher's task first, so that a listing groups a task's attempts, oldest first.
@@ -75,28 +73,4 @@ func (w *Writer) rollUpEarlier(now float64) {
 			}
 		}
 	}
-}
-
-// Numbered names ranks or tasks, which must be in order: "rank 3", "ranks 0-7, 12". A long list is cut.
-func Numbered(noun string, numbers []int) string {
-	const mostRuns = 6
-	if len(numbers) > 1 {
-		noun += "s"
-	}
-	var runs []string
-	for len(numbers) > 0 && len(runs) < mostRuns {
-		n := 1
-		for n < len(numbers) && numbers[n] == numbers[0]+n {
-			n++
-		}
-		run := strconv.Itoa(numbers[0])
-		if n > 1 {
-			run += "-" + strconv.Itoa(numbers[n-1])
-		}
-		runs, numbers = append(runs, run), numbers[n:]
-	}
-	if len(numbers) > 0 {
-		return fmt.Sprintf("%s %s and %d more", noun, strings.Join(runs, ", "), len(numbers))
-	}
-	return noun + " " + strings.Join(runs, ", ")
 }

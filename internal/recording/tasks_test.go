@@ -49,13 +49,3 @@ func TestATaskHasEndedWhenItsLatestPartHas(t *testing.T) {
 		t.Error(got)
 	}
 }
-
-func TestNumbered(t *testing.T) {
-	for want, numbers := range map[string][]int{
-		"rank 3": {3}, "ranks 0-2, 12": {0, 1, 2, 12}, "ranks 0, 2, 4, 6, 8, 10 and 2 more": {0, 2, 4, 6, 8, 10, 12, 13},
-	} {
-		if got := Numbered("rank", numbers); got != want {
-			t.Errorf("got %q, want %q", got, want)
-		}
-	}
-}

@@ -19,14 +19,17 @@ const mostSpans = 3000
 type grid struct {
 	windows []*recording.Window
 	edges   []float64
+	// metrics has every key that any window has, which spares each series a search of them all.
+	metrics recording.Metrics
 }
 
 func newGrid(rec recording.Recording) grid {
-	var g grid
+	g := grid{metrics: recording.Metrics{}}
 	for _, part := range rec.Parts {
 		for i := range part.Windows {
 			if w := &part.Windows[i]; w.End > w.Start {
 				g.windows = append(g.windows, w)
+				maps.Copy(g.metrics, w.Metrics)
 			}
 		}
 	}
@@ -61,7 +64,14 @@ func (g grid) average(name string, colour int, value func(*recording.Window) (fl
 }
 
 func (g grid) mean(name string, metric recording.Metric) report.Series {
-	return g.average(name, 0, func(w *recording.Window) (float64, bool) { return w.Metrics.Mean(metric) })
+	subjects := g.metrics.Subjects(metric)
+	return g.average(name, 0, func(w *recording.Window) (float64, bool) {
+		var sum, seconds float64
+		for _, subject := range subjects {
+			sum, seconds = sum+w.Metrics.Sum(metric, subject), seconds+w.Metrics.Seconds(metric, subject)
+		}
+		return sum / seconds, seconds > 0
+	})
 }
 
 // lanes are the series of a recording that have anything to show.
@@ -77,13 +87,7 @@ func (g grid) lanes() []report.Lane {
 		}
 	}
 	storage := report.Lane{Title: "Storage", Unit: report.BytesPerSecond, Series: []report.Series{g.mean("the job's reads", recording.JobRead)}}
-	mounts := map[string]bool{}
-	for _, w := range g.windows {
-		for _, mount := range w.Metrics.Subjects(recording.MountRead) {
-			mounts[mount] = true
-		}
-	}
-	for _, mount := range slices.Sorted(maps.Keys(mounts)) {
+	for _, mount := range g.metrics.Subjects(recording.MountRead) {
 		for i, metric := range []recording.Metric{recording.MountRead, recording.MountWrite} {
 			storage.Series = append(storage.Series, g.average(mount+[]string{" reads", " writes"}[i], 0, func(w *recording.Window) (float64, bool) { return w.Metrics.Get(metric, mount) }))
 		}
@@ -118,11 +122,25 @@ func batchRate(w *recording.Window) (float64, bool) {
 
 // worst returns the largest of the stalls that pick chooses from each window.
 func (g grid) worst(pick func(*recording.Window) []recording.Stall) (stalls []recording.Stall) {
-	for _, w := range g.windows {
-		stalls = append(stalls, pick(w)...)
+	least := math.Inf(-1)
+	trim := func() {
+		slices.SortFunc(stalls, func(a, b recording.Stall) int { return cmp.Or(cmp.Compare(b.Lost, a.Lost), cmp.Compare(a.At, b.At)) })
+		if len(stalls) > mostSpans {
+			stalls, least = stalls[:mostSpans], stalls[mostSpans].Lost
+		}
 	}
-	slices.SortStableFunc(stalls, func(a, b recording.Stall) int { return cmp.Compare(b.Lost, a.Lost) })
-	return stalls[:min(len(stalls), mostSpans)]
+	for _, w := range g.windows {
+		for _, s := range pick(w) {
+			if s.Lost > least {
+				stalls = append(stalls, s)
+			}
+		}
+		if len(stalls) > 2*mostSpans {
+			trim()
+		}
+	}
+	trim()
+	return stalls
 }
 
 func savesOf(w *recording.Window) []recording.Stall  { return w.Saves }
