@@ -1,25 +1,24 @@
 // Package bench measures storage under the mix of I/O that training brings to
 // it. It takes a scenario through its life: a scratch folder, files, phases and
 // cleaning up. Packages below it hold the parts: scenario and jobfile describe
-// the work, load does it, telemetry watches, result holds the figures and view shows them.
+// the work, load does it, telemetry watches, result holds the figures, merge and
+// soak add them up over ranks and over time, and view shows them.
 package bench
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/gpufeed/gpufeed/internal/bench/load"
-	"github.com/gpufeed/gpufeed/internal/bench/payload"
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
+	"github.com/gpufeed/gpufeed/internal/bench/telemetry"
 	"github.com/gpufeed/gpufeed/internal/bench/view"
-	"github.com/gpufeed/gpufeed/internal/engine"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/host"
 	"github.com/gpufeed/gpufeed/internal/units"
 	"github.com/gpufeed/gpufeed/internal/version"
@@ -37,66 +36,111 @@ type Options struct {
 	StripeSize  int64
 	// Keep leaves the files behind.
 	Keep bool
+	// Group, if set, is the ranks that run the benchmark together. Sizes, rates,
+	// workers and GPUs are then each rank's, and the result is complete only on
+	// the rank that speaks for the group.
+	Group *cluster.Group
 	// Progress, if set, hears how far a stage is; a negative share is unknown.
 	Progress func(stage string, share float64, detail string)
 	// Deliver, if set, gets the result before the cleaning up, which can take
 	// long enough for the user to give up on it.
 	Deliver func(*result.Result)
+	// Interim, if set, gets a soak's result after each round, and Log each event.
+	// Neither may keep the result or wait for storage.
+	Interim func(*result.Result)
+	Log     func(result.Event)
 }
 
 // ErrInterrupted means that the context ended before the run did.
 var ErrInterrupted = errors.New("interrupted")
 
-// session is one run.
+// session is one rank's side of a run.
 type session struct {
 	Options
 	result  *result.Result
 	host    scenario.Host
+	cast    cast
+	seed    uint64
+	timeout time.Duration // of a wait for I/O; 0 is none
+	gauges  *telemetry.Gauges
 	builtin bool
 	begun   bool // whether there is anything to report
+	stuck   bool // whether work has been left behind in calls that did not return
 
-	places   map[string]*place // by the folder that the user named
-	sets     map[scenario.FileSet]*fileSet
-	setsMade int
-	devices  devices
+	places          map[string]*place // by the folder that the user named
+	sets            map[scenario.FileSet]*fileSet
+	setsMade, takes int
+	devices         devices
 }
 
 // Run measures a scenario. If it is cut short it returns what it had measured,
 // along with the error. The result is nil only if nothing was started.
 func Run(ctx context.Context, sc scenario.Scenario, o Options) (*result.Result, error) {
-	s := newSession(sc, o)
-	if sc.Train != nil {
-		return s.finish(s.train(ctx, sc))
-	}
-	phases, err := s.resolve(sc)
-	if err == nil {
+	return run(ctx, sc, o, func(s *session) error {
+		switch {
+		case sc.Train != nil:
+			return s.train(ctx, sc)
+		case sc.Soak != nil:
+			return s.soak(ctx, sc, nil)
+		}
+		phases, err := s.resolve(sc)
+		if err != nil {
+			return err
+		}
 		s.noteUnheeded(phases)
-		err = s.runPhases(ctx, phases)
+		return s.runPhases(ctx, phases)
+	})
+}
+
+// RunDuring keeps up the load of a scenario's first phase for as long as work
+// takes on any rank. It returns what Run does.
+func RunDuring(ctx context.Context, sc scenario.Scenario, o Options, work func(context.Context) error) (*result.Result, error) {
+	return run(ctx, sc, o, func(s *session) error {
+		phases, err := s.resolve(sc)
+		if err == nil {
+			phases, err = s.admit(ctx, phases[:1])
+		}
+		if err == nil {
+			phases[0].For = 0
+			err = s.prepare(ctx, phases[0], phases)
+		}
+		if err == nil {
+			_, err = s.measure(ctx, take{Phase: phases[0], during: work}, "")
+		}
+		return err
+	})
+}
+
+func run(ctx context.Context, sc scenario.Scenario, o Options, work func(*session) error) (*result.Result, error) {
+	s := newSession(sc, o)
+	if len(sc.Telemetry) > 0 && s.Group.Leads() {
+		following, stop := context.WithCancel(ctx)
+		defer stop()
+		s.gauges = telemetry.Follow(following, sc.Telemetry)
+	}
+	err := s.agree(sc)
+	if err == nil {
+		err = work(s)
 	}
 	return s.finish(err)
 }
 
 func newSession(sc scenario.Scenario, o Options) *session {
-	name, _ := os.Hostname()
-	s := &session{
-		Options: o, builtin: sc.Builtin,
-		host:   scenario.Host{CPUs: runtime.NumCPU(), IOUring: true},
+	if o.Group == nil {
+		o.Group = cluster.Alone()
+	}
+	if o.Progress == nil || !o.Group.Leads() {
+		o.Progress = func(string, float64, string) {}
+	}
+	return &session{
+		Options: o, builtin: sc.Builtin, cast: newCast(o.Group), timeout: o.Group.Patience,
 		places: map[string]*place{}, sets: map[scenario.FileSet]*fileSet{},
 		result: &result.Result{
 			Schema: result.Schema, Kind: result.Kind, Scenario: sc.Name, Gpufeed: version.String(), Started: time.Now().UTC(),
-			Host:   result.Host{Name: name, Kernel: host.Live.Text("proc/sys/kernel/osrelease"), CPUs: runtime.NumCPU()},
+			Host:   result.Host{Name: o.Group.Host(0), Kernel: host.Live.Text("proc/sys/kernel/osrelease"), CPUs: runtime.NumCPU()},
 			Phases: []result.Phase{}, Notes: slices.Clone(sc.Notes),
 		},
 	}
-	if s.Progress == nil {
-		s.Progress = func(string, float64, string) {}
-	}
-	if err := engine.ProbeIOUring(); err != nil {
-		s.host.IOUring = false
-		s.note("io_uring is not available here (%v), so pread stood in for it, with one request in flight for each worker. "+
-			"Raise --workers to make up for that.", err)
-	}
-	return s
 }
 
 func (s *session) note(format string, args ...any) {
@@ -109,17 +153,18 @@ func (s *session) note(format string, args ...any) {
 func (s *session) resolve(sc scenario.Scenario) ([]scenario.Phase, error) {
 	phases, err := sc.Resolve(s.Overrides, s.host)
 	var largest int64
+	var readers int
 	for _, p := range phases {
 		for _, r := range p.Roles {
-			if r.Reads() {
-				largest = max(largest, r.Size)
+			if r.Reads() && r.Size > largest {
+				largest, readers = r.Size, len(s.cast.players(r))
 			}
 		}
 	}
-	if err != nil || largest == 0 || s.pastServerCache(largest) == largest {
+	if err != nil || largest == 0 || s.pastServerCache(largest, readers) == largest {
 		return phases, err
 	}
-	s.Size = s.pastServerCache(largest)
+	s.Size = s.pastServerCache(largest, readers)
 	return sc.Resolve(s.Overrides, s.host)
 }
 
@@ -136,15 +181,16 @@ func (s *session) noteUnheeded(phases []scenario.Phase) {
 	}
 }
 
-// pastServerCache grows a size to twice the server's cache, unless the user chose it.
-func (s *session) pastServerCache(size int64) int64 {
-	switch {
-	case size/2 >= s.ServerCache:
+// pastServerCache grows each reading rank's size until together they have twice
+// the server's cache, unless the user chose it.
+func (s *session) pastServerCache(size int64, readers int) int64 {
+	switch each := min(s.ServerCache, 1<<60) / int64(readers); {
+	case size/2 >= each:
 	case s.Size == 0:
-		return 2 * min(s.ServerCache, 1<<60)
+		return 2 * each
 	default:
 		s.note("The working set of %s is less than twice the server's cache of %s, so that cache may have served the reads. Leave out --size to outgrow it.",
-			units.BinaryBytes(size), units.BinaryBytes(s.ServerCache))
+			units.BinaryBytes(size*int64(readers)), units.BinaryBytes(s.ServerCache))
 	}
 	return size
 }
@@ -155,51 +201,57 @@ func (s *session) runPhases(ctx context.Context, phases []scenario.Phase) error 
 		return err
 	}
 	for i, p := range phases {
-		if err := s.release(phases[i:]); err != nil {
+		if err := s.release(ctx, phases[i:]); err != nil {
 			return err
 		}
 		if err := s.prepare(ctx, p, phases[i:]); err != nil {
 			return err
 		}
-		if err := s.measure(ctx, p, fmt.Sprintf("[%d/%d] %s", i+1, len(phases), p.Name)); err != nil {
+		if _, err := s.measure(ctx, take{Phase: p}, fmt.Sprintf("[%d/%d] %s", i+1, len(phases), p.Name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// finish cleans up and completes the result.
-func (s *session) finish(err error) (*result.Result, error) {
-	stuck := errors.Is(err, load.ErrStuck)
-	if !stuck { // workers that were left behind may still use them
-		s.devices.close()
-	}
-	if !s.begun {
-		return nil, errors.Join(err, s.closePlaces(stuck))
-	}
-	r := s.result
-	r.Storage = s.storage()
-	if wrong := new(*payload.Mismatch); errors.As(err, wrong) {
-		r.FailedChecks = append(r.FailedChecks, err.Error())
-	}
-	if r.Complete = err == nil; !r.Complete {
-		r.Error = err.Error()
-	}
-	r.Host.GPUs = s.devices.names
-	r.Summary = view.Summary(r)
-	if s.Deliver != nil {
-		s.Deliver(r)
-	}
-	return r, errors.Join(err, s.closePlaces(stuck))
+// entrust leaves the result so far with the rank that reports if rank 0 is lost.
+func (s *session) entrust() {
+	s.result.Storage = s.storage()
+	s.Group.Entrust(s.result)
 }
 
-// outcome is the error of a stage, or ErrInterrupted if it only ended early.
-func outcome(ctx context.Context, err error) error {
-	switch {
-	case ctx.Err() == nil:
-		return err
-	case errors.Is(err, load.ErrStuck):
-		return fmt.Errorf("%w, and %w", ErrInterrupted, err)
+// finish completes the result, delivers it and cleans up.
+func (s *session) finish(err error) (*result.Result, error) {
+	if !s.stuck { // workers that were left behind may still use them
+		s.devices.close()
 	}
-	return cmp.Or(err, ErrInterrupted)
+	s.poolNotes()
+	if lost := s.Group.Losses(); len(lost) > 0 && !errors.As(err, new(cluster.Losses)) {
+		err = errors.Join(lost, err)
+	}
+	if !s.begun {
+		return nil, errors.Join(err, s.cleanUp())
+	}
+	r := s.result
+	if s.Group.Leads() || !s.Group.Entrusted(r) {
+		r.Storage, r.Host.GPUs = s.storage(), s.devices.names
+	}
+	if troubleOf(err) == wrongData {
+		r.FailedChecks = append(r.FailedChecks, err.Error())
+	}
+	s.conclude(err)
+	if s.Deliver != nil && s.Group.Speaks() {
+		s.Deliver(r)
+	}
+	return r, errors.Join(err, s.cleanUp())
+}
+
+// conclude words the result as it stands.
+func (s *session) conclude(err error) {
+	r := s.result
+	if r.Complete, r.Error = err == nil, ""; !r.Complete {
+		r.Error = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	r.Cluster = result.Describe(s.Group)
+	r.Summary = view.Summary(r)
 }

@@ -42,7 +42,7 @@ func TestPeakNeedFollowsTheLivesOfFiles(t *testing.T) {
 		{Roles: []scenario.Role{role("returns", 2)}},
 	}
 	for keep, want := range map[bool]int64{false: 8 << 20, true: 13 << 20} {
-		s := &session{Options: Options{Keep: keep}}
+		s := newSession(scenario.Scenario{}, Options{Keep: keep})
 		if need := s.peakNeed("", phases); need.Bytes != want || need.LargestFile != 6<<20 {
 			t.Errorf("keep %v: %+v", keep, need)
 		}

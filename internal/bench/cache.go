@@ -26,7 +26,7 @@ func (s *session) treatCache(ctx context.Context, r scenario.Role) error {
 		return err
 	case set.cached:
 		set.cached = false
-		return set.each(ctx, unix.O_RDONLY, func(fd int) error {
+		return s.eachFile(ctx, set, unix.O_RDONLY, func(fd int) error {
 			// Where these are refused, pageCache finds what stayed.
 			_ = unix.Fdatasync(fd)
 			_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gpufeed/gpufeed/internal/bench/load"
+	"github.com/gpufeed/gpufeed/internal/bench/payload"
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
 	"github.com/gpufeed/gpufeed/internal/bench/scratch"
@@ -43,28 +43,68 @@ func users(set scenario.FileSet, phases []scenario.Phase) (roles []scenario.Role
 // prepare makes the files that a phase needs, fit for all the phases to come,
 // and sees to the page cache.
 func (s *session) prepare(ctx context.Context, p scenario.Phase, toCome []scenario.Phase) error {
-	for _, r := range p.Roles {
+	working := map[*place]int64{}
+	for i, r := range p.Roles {
 		if s.sets[r.Set()] == nil {
-			if err := s.create(ctx, r, users(r.Set(), toCome)); err != nil {
-				return outcome(ctx, fmt.Errorf("laying out the files of %s: %w", r.Name, err))
+			if err := s.layOut(ctx, r, users(r.Set(), toCome)); err != nil {
+				return err
 			}
 		}
-	}
-	for _, r := range p.Roles {
-		if err := s.treatCache(ctx, r); err != nil {
-			return outcome(ctx, err)
+		if place := s.places[r.Dir]; !slices.ContainsFunc(p.Roles[:i], func(q scenario.Role) bool { return q.Set() == r.Set() }) {
+			working[place] += r.Size * int64(len(s.cast.players(r)))
+			place.WorkingSet = max(place.WorkingSet, working[place])
 		}
 	}
-	return outcome(ctx, nil)
+	return s.together(ctx, func(ctx context.Context) error {
+		for _, r := range s.cast.part(s.Group.Rank, p).Roles {
+			if err := s.treatCache(ctx, r); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
-func (s *session) create(ctx context.Context, first scenario.Role, roles []scenario.Role) error {
-	place := s.places[first.Dir]
-	// The folder's name is a number, since the role's is the user's text.
+// layOut gives a set of files to each rank that plays one of the roles.
+func (s *session) layOut(ctx context.Context, first scenario.Role, roles []scenario.Role) error {
 	s.setsMade++
-	set := &fileSet{FileSet: first.Set(), at: load.Files{Dir: filepath.Join(place.Path, strconv.Itoa(s.setsMade)), ID: rand.Uint64()}}
-	s.sets[set.FileSet] = set
-	if err := set.at.MakeFolders(first.Files); err != nil {
+	place, me := s.places[first.Dir], s.Group.Rank
+	setOf := func(rank int) *fileSet {
+		// The folder's name is a number, since the role's is the user's text.
+		name := strconv.Itoa(s.setsMade)
+		if s.Group.Size > 1 {
+			name += "." + strconv.Itoa(rank)
+		}
+		id := payload.Mix(s.seed + uint64(s.setsMade)<<32 + uint64(rank))
+		return &fileSet{FileSet: first.Set(), at: load.Files{Dir: filepath.Join(place.Path, name), ID: id}}
+	}
+	own := setOf(me)
+	s.sets[own.FileSet] = own
+	written := slices.ContainsFunc(roles, func(r scenario.Role) bool { return r.Layout == scenario.Written })
+	return s.together(ctx, func(ctx context.Context) error {
+		for _, rank := range s.cast.players(roles...) {
+			maker, set := rank, own
+			if written {
+				maker = s.cast.scribe(rank)
+			}
+			if rank != me {
+				set = setOf(rank)
+			} else if maker != me {
+				own.cached = !place.direct || own.FileSize%4096 != 0 // if the maker is on this host
+			}
+			if maker != me {
+				continue
+			}
+			if err := s.create(ctx, set, first, roles); err != nil {
+				return fmt.Errorf("laying out the files of %s: %w", first.Name, err)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *session) create(ctx context.Context, set *fileSet, first scenario.Role, roles []scenario.Role) error {
+	if err := set.at.MakeFolders(first.Files, s.Group.Progress); err != nil {
 		return err
 	}
 	wants := func(layout scenario.Layout) bool {
@@ -80,7 +120,7 @@ func (s *session) create(ctx context.Context, first scenario.Role, roles []scena
 			return err
 		}
 	case wants(scenario.Allocated), wants(scenario.Empty):
-		return set.each(ctx, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, func(fd int) error {
+		return s.eachFile(ctx, set, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, func(fd int) error {
 			return load.Extend(fd, set.FileSize, wants(scenario.Allocated))
 		})
 	}
@@ -130,17 +170,19 @@ func (s *session) sweep(ctx context.Context, set *fileSet, stage string, adjust 
 	return load.Run(ctx, load.Config{
 		Phase: scenario.Phase{Roles: []scenario.Role{r}},
 		Files: map[scenario.FileSet]load.Files{set.FileSet: set.at},
+		Group: s.Group, Timeout: s.timeout,
 		Progress: func(status load.Status) {
 			s.Progress(stage, float64(status.Bytes)/total, units.BinaryBytes(total)+" at "+describe(status))
 		},
 	})
 }
 
-// each opens every file of the set and passes it to use, several at a time.
-func (f *fileSet) each(ctx context.Context, flags int, use func(fd int) error) error {
+// eachFile opens every file of a set and passes it to use, several at a time.
+func (s *session) eachFile(ctx context.Context, f *fileSet, flags int, use func(fd int) error) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(16)
 	for i := 0; i < f.Files && ctx.Err() == nil; i++ {
+		s.Group.Progress()
 		group.Go(func() error { return withFile(f.at.Path(i), flags, use) })
 	}
 	return group.Wait()
@@ -157,16 +199,25 @@ func withFile(path string, flags int, use func(fd int) error) error {
 	return nil
 }
 
-// release removes the files that no phase to come will use.
-func (s *session) release(toCome []scenario.Phase) error {
+// release has each rank remove those of its files that no phase to come will use.
+func (s *session) release(ctx context.Context, toCome []scenario.Phase) error {
+	var unused []string
 	for key, set := range s.sets {
 		if !s.Keep && len(users(key, toCome)) == 0 {
-			s.Progress("removing files", -1, "")
-			if err := scratch.Remove(set.at.Dir); err != nil {
-				return err
-			}
+			unused = append(unused, set.at.Dir)
 			delete(s.sets, key)
 		}
 	}
-	return nil
+	if s.stuck {
+		unused = nil
+	}
+	return s.together(ctx, func(context.Context) error {
+		for _, dir := range unused {
+			s.Progress("removing files", -1, "")
+			if err := scratch.Remove(dir, s.Group.Progress); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/diagnose"
 	"github.com/gpufeed/gpufeed/internal/launch"
 	"github.com/gpufeed/gpufeed/internal/profile"
@@ -33,10 +34,18 @@ type Job struct {
 
 // RunJob profiles a job twice: quiet, and then while the scenario's checkpoint
 // writers load the storage. Options.For, if set, stops the job after that long.
-// It returns what Run does.
+// A soak instead runs it once, beside its own load. Every rank runs the command,
+// and rank 0's is judged. It returns what Run does.
 func RunJob(ctx context.Context, sc scenario.Scenario, o Options, job Job) (*result.Result, error) {
-	s := newSession(sc, o)
-	return s.finish(s.runJob(ctx, sc, job))
+	if o.Group != nil && !o.Group.Leads() {
+		job.Announce = nil
+	}
+	return run(ctx, sc, o, func(s *session) error {
+		if sc.Soak != nil {
+			return s.soak(ctx, sc, &job)
+		}
+		return s.runJob(ctx, sc, job)
+	})
 }
 
 func (s *session) runJob(ctx context.Context, sc scenario.Scenario, job Job) error {
@@ -49,16 +58,39 @@ func (s *session) runJob(ctx context.Context, sc scenario.Scenario, job Job) err
 	}
 	outcome := &result.Job{Command: launch.Describe(job.Args)}
 	s.result.Job = outcome
-	if outcome.Quiet, err = s.profile(ctx, job, "quiet"); err != nil {
+	profile := func(into **result.JobRun, how string) func(context.Context) error {
+		return func(ctx context.Context) error {
+			defer s.Group.Busy()()
+			running, err := job.start(how)
+			if err != nil {
+				return err
+			}
+			if s.For > 0 {
+				defer time.AfterFunc(s.For, running.stop).Stop()
+			}
+			defer context.AfterFunc(ctx, func() {
+				if cause := context.Cause(ctx); errors.As(cause, new(*cluster.RankError)) || errors.As(cause, new(cluster.Losses)) {
+					running.stop() // a signal, by contrast, has reached the job too
+				}
+			})()
+			totals, err := running.wait()
+			if err == nil && ctx.Err() == nil && s.Group.Leads() {
+				*into, err = s.judge(job, totals)
+			}
+			if ctx.Err() != nil {
+				return ErrInterrupted
+			}
+			return err
+		}
+	}
+	if err := s.together(ctx, profile(&outcome.Quiet, "quiet")); err != nil {
 		s.begun = false
 		return err
 	}
 	if err := s.prepare(ctx, phases[0], phases); err != nil {
 		return err
 	}
-	var jobErr error
-	err = s.measureBeside(ctx, phases[0], func() { outcome.Loaded, jobErr = s.profile(ctx, job, "under checkpoint load") })
-	if err = cmp.Or(err, jobErr); err != nil {
+	if _, err := s.measure(ctx, take{Phase: phases[0], during: profile(&outcome.Loaded, "under checkpoint load")}, ""); err != nil || !s.Group.Leads() {
 		return err
 	}
 	outcome.Retained = new(outcome.Loaded.StepsPerSecond / outcome.Quiet.StepsPerSecond)
@@ -91,40 +123,51 @@ func (s *session) checkpointLoad(sc scenario.Scenario) ([]scenario.Phase, error)
 	return nil, fmt.Errorf("the scenario %s has no checkpoint role to load the job with; use mixed", sc.Name)
 }
 
-// profile runs the job once.
-func (s *session) profile(ctx context.Context, job Job, how string) (*result.JobRun, error) {
+// runningJob is a job under the profiler.
+type runningJob struct {
+	// stop asks it to end, after which no exit code is a failure.
+	stop func()
+	wait func() (recording.Recording, error)
+}
+
+func (j Job) start(how string) (runningJob, error) {
 	// Only the totals are wanted, and they are kept in memory too.
 	dir, err := os.MkdirTemp("", "gpufeed-job-")
 	if err != nil {
-		return nil, err
+		return runningJob{}, err
 	}
-	defer os.RemoveAll(dir)
-	if job.Announce != nil {
-		job.Announce("running the job " + how)
+	if j.Announce != nil {
+		j.Announce("running the job " + how)
 	}
 	// Standard output carries the result, so the job's goes to standard error.
-	running, err := profile.Start(launch.Job{Args: job.Args, Stdout: os.Stderr, Adopt: true}, dir)
+	running, err := profile.Start(launch.Job{Args: j.Args, Stdout: os.Stderr, Adopt: true}, dir)
 	if err != nil {
-		return nil, err
+		return runningJob{}, errors.Join(err, os.RemoveAll(dir))
 	}
-	var timeUp atomic.Bool
-	if s.For > 0 {
-		defer time.AfterFunc(s.For, func() {
-			timeUp.Store(true)
+	var stopped atomic.Bool
+	return runningJob{
+		stop: func() {
+			stopped.Store(true)
 			_ = running.Signal(syscall.SIGTERM) // it may just have ended
-		}).Stop()
-	}
-	ended := running.Wait()
-	d := diagnose.Diagnose(ended.Totals)
-	switch {
-	case ctx.Err() != nil:
-		return nil, ErrInterrupted
-	case ended.Exit.Code != 0 && !timeUp.Load():
-		return nil, fmt.Errorf("the job, run %s, exited with code %d", how, ended.Exit.Code)
-	case d.LostRatio == nil || d.Steps < 2:
+		},
+		wait: func() (recording.Recording, error) {
+			defer os.RemoveAll(dir)
+			ended := running.Wait()
+			if ended.Exit.Code != 0 && !stopped.Load() {
+				return ended.Totals, fmt.Errorf("the job, run %s, exited with code %d", how, ended.Exit.Code)
+			}
+			return ended.Totals, nil
+		},
+	}, nil
+}
+
+// judge says how a run of the job went.
+func (s *session) judge(job Job, totals recording.Recording) (*result.JobRun, error) {
+	d := diagnose.Diagnose(totals)
+	if d.LostRatio == nil || d.Steps < 2 {
 		return nil, errors.New(strings.TrimSuffix(cmp.Or(d.Answer, "the job took no steps"), "."))
 	}
-	s.checkMounts(ended.Totals)
+	s.checkMounts(totals)
 
 	// The profile's time runs from the arrival of the first batch to that of the last.
 	run := &result.JobRun{Steps: int(d.Steps), Seconds: d.WallSeconds, LostRatio: *d.LostRatio, Verdict: d.Verdict}

@@ -3,13 +3,11 @@ package bench
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
-	"github.com/gpufeed/gpufeed/internal/bench/scratch"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
 
@@ -18,28 +16,33 @@ type training struct {
 	scenario.Train
 	duration time.Duration
 	size     int64
+	beside   []scenario.Role
 }
 
 func settleTraining(sc scenario.Scenario, o scenario.Overrides) (training, error) {
+	complete, err := sc.Train.Complete()
+	t := training{Train: complete, duration: cmp.Or(o.For, sc.For, scenario.DefaultDuration), size: cmp.Or(o.Size, sc.Size, scenario.DefaultSize)}
 	if len(sc.Phases) > 0 {
-		return training{}, errors.New("a scenario has either phases or a train section, not both")
+		t.beside = sc.Phases[0].Roles
 	}
-	t, err := sc.Train.Complete()
-	return training{t, cmp.Or(o.For, sc.For, scenario.DefaultDuration), cmp.Or(o.Size, sc.Size, scenario.DefaultSize)}, err
+	return t, err
 }
 
 func (t training) trial(gpus int, o scenario.Overrides, h scenario.Host) ([]scenario.Phase, error) {
 	o.Size = 0 // the trial has sized its own files
-	return scenario.Scenario{Phases: []scenario.Phase{t.Phase(gpus, t.duration, t.size)}}.Resolve(o, h)
+	p := t.Phase(gpus, t.duration, t.size)
+	p.Roles = append(p.Roles, t.beside...)
+	return scenario.Scenario{Size: t.size, Phases: []scenario.Phase{p}}.Resolve(o, h)
 }
 
-// train runs one trial, or searches for the most GPUs that stay fed.
+// train runs one trial, or searches for the most GPUs that stay fed. Every rank has as many.
 func (s *session) train(ctx context.Context, sc scenario.Scenario) error {
 	t, err := settleTraining(sc, s.Overrides)
 	if err != nil {
 		return err
 	}
-	t.size = s.pastServerCache(t.size)
+	ranks := len(s.Group.Members)
+	t.size = s.pastServerCache(t.size, ranks)
 	outcome := &result.Train{
 		Workload: cmp.Or(t.Preset, sc.Name), Target: t.Target,
 		BytesPerSecond: t.BytesPerSecond(), StepSeconds: t.Compute.Seconds(), BatchBytes: t.SampleSize * int64(t.Batch), Readers: t.Readers,
@@ -52,21 +55,20 @@ func (s *session) train(ctx context.Context, sc scenario.Scenario) error {
 	search := search{limit: t.MaxGPUs, target: t.Target}
 	for gpus := cmp.Or(t.GPUs, 1); gpus > 0; {
 		steps, err := s.trial(ctx, t, gpus)
-		noRoom := errors.As(err, new(*scratch.NoRoomError)) || errors.As(err, new(tooBig))
-		if noRoom && search.fed > 0 {
-			s.note("The search stopped short of %s: %v.", units.Plural(gpus, "GPU"), err)
+		if troubleOf(err) == noRoom && search.fed > 0 {
+			s.note("The search stopped short of %s: %v.", units.Plural(gpus*ranks, "GPU"), err)
 			break
 		} else if err != nil {
 			return err
 		}
 		if outcome.GPUs == 0 || steps.Utilisation >= t.Target {
-			outcome.GPUs, outcome.Utilisation = gpus, steps.Utilisation
+			outcome.GPUs, outcome.Utilisation = gpus*ranks, steps.Utilisation
 		}
 		if s.result.Train = outcome; t.GPUs > 0 {
 			break
 		}
 		gpus = search.next(gpus, steps.Utilisation)
-		outcome.GPUsFed, outcome.AtLeast = new(search.fed), search.starved != search.fed+1
+		outcome.GPUsFed, outcome.AtLeast = new(search.fed*ranks), search.starved != search.fed+1
 	}
 	return nil
 }
@@ -74,7 +76,7 @@ func (s *session) train(ctx context.Context, sc scenario.Scenario) error {
 func (s *session) trial(ctx context.Context, t training, gpus int) (*result.Steps, error) {
 	phases, err := t.trial(gpus, s.Overrides, s.host)
 	if err == nil {
-		err = s.release(phases) // the last trial's checkpoints
+		err = s.release(ctx, phases) // the last trial's checkpoints
 	}
 	if err == nil {
 		phases, err = s.admit(ctx, phases)
@@ -82,13 +84,12 @@ func (s *session) trial(ctx context.Context, t training, gpus int) (*result.Step
 	if err == nil {
 		err = s.prepare(ctx, phases[0], phases)
 	}
-	if err == nil {
-		err = s.measure(ctx, phases[0], fmt.Sprintf("training on %s", units.Plural(gpus, "emulated GPU")))
-	}
 	if err != nil {
 		return nil, err
 	}
-	return s.result.Phases[len(s.result.Phases)-1].Steps, nil
+	gpus *= len(s.Group.Members)
+	phases[0].Name = fmt.Sprintf("gpus-%d", gpus)
+	return s.measure(ctx, take{Phase: phases[0]}, "training on "+units.Plural(gpus, "emulated GPU"))
 }
 
 // search closes in on the largest number of GPUs that meets a target.

@@ -2,8 +2,8 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,7 +20,8 @@ import (
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
 	"github.com/gpufeed/gpufeed/internal/bench/view"
-	"github.com/gpufeed/gpufeed/internal/durable"
+	"github.com/gpufeed/gpufeed/internal/cluster"
+	"github.com/gpufeed/gpufeed/internal/text"
 )
 
 func benchCommands() []*cobra.Command {
@@ -35,17 +37,23 @@ SCENARIO is a YAML file, a fio job, a gdsio config, or one of:
   baseline   sequential and random limits, and each data path side by side
   train      how many GPUs does this storage feed?
   evaluate   does paced batch evaluation stay within its latency bound?
+  soak       does it stay right, reachable and steady for a day?
 
 With "mixed -- CMD", your training job runs twice, quiet and then under
 checkpoint load, to show the throughput that it retains.
 
-The exit code is 3 if --verify found wrong data, or a role in your scenario
-missed its p99 bound.`,
+Under srun, mpirun, torchrun or a Kubernetes Indexed Job, the same line runs on
+all ranks together, with sizes and workers for each, and rank 0 reports.
+
+The exit code is 3 if --verify found wrong data, a soak logged a fault, or a
+role in your scenario missed its p99 bound.`,
 		Example: `  gpufeed bench --dir /mnt/data
   gpufeed bench baseline --dir /mnt/data --size 100GiB -o before.json -o before.html
   gpufeed bench train --dir /mnt/data --preset unet3d-h100 --checkpoint llama3-70b
   gpufeed bench train --dir /mnt/data --like my-recording
   gpufeed bench mixed --dir /mnt/data -- python train.py --steps 500
+  srun --nodes 16 gpufeed bench --dir /mnt/shared
+  gpufeed bench soak --dir /mnt/data --for 24h -o soak.json
   gpufeed bench mixed --print > mine.yaml
   gpufeed bench supplier.fio --dir /mnt/data`,
 		ValidArgsFunction: cobra.FixedCompletions(scenario.Builtins(), cobra.ShellCompDirectiveDefault),
@@ -92,38 +100,52 @@ func (f *benchFlags) run(cmd *cobra.Command, name string) error {
 		}
 		return err
 	}
-	for _, path := range f.outputs {
-		if err := replaceable(path, name); err != nil {
-			return err
+	place, err := f.ranks.place()
+	if err != nil {
+		return err
+	}
+	if sc.Soak != nil && len(f.outputs) == 0 { // a day's work must not hang on a terminal
+		f.outputs = []string{"gpufeed-soak-" + time.Now().Format("20060102-150405") + ".json"}
+		if writable(f.outputs[0]) != nil {
+			f.outputs[0] = filepath.Join(os.TempDir(), f.outputs[0])
 		}
 	}
-	return f.measure(cmd, sc)
-}
-
-// replaceable checks that saving a result at path would destroy neither a device nor the scenario.
-func replaceable(path, scenario string) error {
-	if info, err := os.Stat(path); err == nil && !info.IsDir() {
-		if source, err := os.Stat(scenario); !info.Mode().IsRegular() || err == nil && os.SameFile(info, source) {
-			return usageError("the result would replace %s; save it under another name", path)
-		}
+	if err := f.outputs.check(name); err != nil && place.Rank == 0 {
+		return err
 	}
-	return writable(path)
-}
-
-func (f *benchFlags) measure(cmd *cobra.Command, sc scenario.Scenario) (err error) {
+	dir := cmp.Or(f.Dir, sc.FirstDir())
+	if dir == "" {
+		return bench.ErrNoDir
+	}
 	ctx, stop := untilSignal(cmd)
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe must not stop the cleaning up
+	return f.ranks.together(ctx, cmd, dir, func(group *cluster.Group) error {
+		f.Group = group
+		return f.measure(ctx, cmd, sc)
+	})
+}
+
+func (f *benchFlags) measure(ctx context.Context, cmd *cobra.Command, sc scenario.Scenario) (err error) {
 	bar := newProgress(cmd)
 	defer bar.clear()
-	var shown error
-	f.Progress, f.Deliver = bar.show, func(r *result.Result) {
-		bar.clear()
-		shown = f.show(cmd, r)
-	}
-	f.job.Announce = func(what string) {
+	say := func(what string) {
 		bar.clear()
 		warn(cmd, "%s", what)
+	}
+	interim := newInterim(f.outputs, say)
+	if sc.Soak != nil && f.Group.Leads() {
+		say("saving the result as it goes to " + text.List("and", f.outputs...))
+	}
+	var shown error
+	f.Progress, f.job.Announce = bar.show, say
+	f.Log = func(e result.Event) { say(view.EventLine(e)) }
+	f.Interim = func(r *result.Result) { interim.save(r, view.Document(r)) }
+	f.Deliver = func(r *result.Result) {
+		bar.clear()
+		document := view.Document(r)
+		// Saved first, so that a closed pipe loses nothing.
+		shown = errors.Join(interim.finish(r, document), f.format.write(cmd.OutOrStdout(), r, document))
 	}
 
 	var r *result.Result
@@ -136,22 +158,4 @@ func (f *benchFlags) measure(cmd *cobra.Command, sc scenario.Scenario) (err erro
 		return checkFailed("%s", strings.Join(r.FailedChecks, "\n"))
 	}
 	return errors.Join(err, shown)
-}
-
-// show saves the result before printing it, so that a closed pipe loses nothing.
-func (f *benchFlags) show(cmd *cobra.Command, r *result.Result) (failure error) {
-	document := view.Document(r)
-	for _, path := range f.outputs {
-		as := asJSON
-		switch strings.ToLower(filepath.Ext(path)) {
-		case ".html", ".htm":
-			as = asHTML
-		case ".txt":
-			as = asText
-		}
-		if err := durable.Write(path, 0o644, func(w io.Writer) error { return as.write(w, r, document) }); err != nil {
-			failure = errors.Join(failure, fmt.Errorf("save %s: %w", path, err))
-		}
-	}
-	return errors.Join(failure, f.format.write(cmd.OutOrStdout(), r, document))
 }

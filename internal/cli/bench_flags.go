@@ -20,7 +20,8 @@ type benchFlags struct {
 	job   bench.Job
 
 	format  *format
-	outputs []string
+	ranks   *rankFlags
+	outputs outputs
 	print   bool
 	export  string
 }
@@ -30,7 +31,7 @@ func newBenchFlags(cmd *cobra.Command) *benchFlags {
 	flags.SortFlags = false
 	flags.StringVar(&f.Dir, "dir", "", "a `folder` on the storage to measure")
 	sizeFlag(cmd, &f.Size, "size", "the working set (built-in scenarios: up to 4 GiB)")
-	durationFlag(cmd, &f.For, "for", "the length of each phase")
+	durationFlag(cmd, &f.For, "for", "the length of each phase, or of a whole soak")
 	flags.IntVar(&f.Workers, "workers", 0, "threads, shared out among the roles")
 	choiceFlag(cmd, &f.Engine, "engine", "for roles that name none", engine.Kinds()...)
 	flags.BoolVar(&f.direct, "direct", false, "insist on O_DIRECT, which is the default where it works")
@@ -56,8 +57,9 @@ func newBenchFlags(cmd *cobra.Command) *benchFlags {
 	flags.Float64Var(&f.job.FLOPs, "flops-per-step", 0, "with CMD: one GPU's work on one batch, such as 3.2e14, for absolute MFU")
 	flags.Float64Var(&f.job.PeakFLOPS, "peak-flops", 0, "with CMD: one GPU's peak a second (default: dense BF16, for known models)")
 
+	f.ranks = newRankFlags(cmd)
 	f.format = formatFlag(cmd, asHTML)
-	flags.StringArrayVarP(&f.outputs, "output", "o", nil, "also save the result to this `file`: JSON, or by its ending .html or .txt")
+	f.outputs.flag(cmd)
 	flags.BoolVar(&f.print, "print", false, "print the scenario instead of running it")
 	choiceFlag(cmd, &f.export, "export", "print the scenario as another tool's job", "fio")
 	for _, pair := range [][]string{{"direct", "buffered"}, {"preset", "like"}, {"gpus", "max-gpus"}, {"print", "export"}} {

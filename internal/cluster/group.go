@@ -35,6 +35,7 @@ type Group struct {
 
 	clock    clock
 	progress atomic.Int64 // when, on the clock's age
+	busy     atomic.Int32
 
 	mu      sync.Mutex
 	changed chan struct{}       // closed and replaced at every event
@@ -98,13 +99,16 @@ func (g *Group) deputy() int {
 	return -1
 }
 
-// Host names the node of a member.
-func (g *Group) Host(rank int) string {
+// Member looks up a rank that came.
+func (g *Group) Member(rank int) Member {
 	if i, found := slices.BinarySearchFunc(g.Members, rank, func(m Member, rank int) int { return m.Rank - rank }); found {
-		return g.Members[i].Host
+		return g.Members[i]
 	}
-	return ""
+	return Member{Rank: rank}
 }
+
+// Host names the node of a member.
+func (g *Group) Host(rank int) string { return g.Member(rank).Host }
 
 // Hosts lists the members' ranks host by host, in order of each host's first rank.
 func (g *Group) Hosts() (hosts [][]int) {
@@ -122,6 +126,17 @@ func (g *Group) Hosts() (hosts [][]int) {
 func (g *Group) FirstOnHost() bool {
 	here := g.Host(g.Rank)
 	return g.Members[slices.IndexFunc(g.Members, func(m Member) bool { return m.Host == here })].Rank == g.Rank
+}
+
+// RanksHere counts the members on this rank's host.
+func (g *Group) RanksHere() (n int) {
+	here := g.Host(g.Rank)
+	for _, m := range g.Members {
+		if m.Host == here {
+			n++
+		}
+	}
+	return n
 }
 
 // Losses lists the ranks that never came or have gone since.

@@ -43,7 +43,21 @@ type verdict struct {
 // Progress tells Together that this rank's work is moving. It is cheap.
 func (g *Group) Progress() { g.progress.Store(int64(g.clock.age())) }
 
-func (g *Group) idle() time.Duration { return g.clock.age() - time.Duration(g.progress.Load()) }
+// Busy stands for Progress until done is called, during work that may rightly take any time.
+func (g *Group) Busy() (done func()) {
+	g.busy.Add(1)
+	return func() {
+		g.Progress()
+		g.busy.Add(-1)
+	}
+}
+
+func (g *Group) idle() time.Duration {
+	if g.busy.Load() > 0 {
+		return 0
+	}
+	return g.clock.age() - time.Duration(g.progress.Load())
+}
 
 // Together runs work on every rank, and returns on all when all have finished.
 //

@@ -12,17 +12,33 @@ func (r *role) checkpoints() {
 	length := time.Duration(r.Duty * float64(r.Every))
 	due := r.start() + (r.Every-length)/2
 	for n := int64(0); r.Passes == 0 || n < r.Passes; n++ {
-		if !r.run.rest(min(due, r.deadline())) || r.run.now() >= r.deadline() {
+		if !r.run.rest(min(due, r.deadline())) {
 			return
 		}
-		r.run.each(r.workers, (*worker).deleteFiles)
+		ready := never
+		if r.run.now() < r.deadline() {
+			r.run.each(r.workers, (*worker).retireCheckpoint)
+			ready = r.run.now()
+		}
+		if r.run.startTogether("burst "+r.Name, ready) == never {
+			return
+		}
 		r.burst(length)
 		due = max(due+r.Every, r.run.now())
 	}
 }
 
-// burst has every worker write at once, and returns when all have synced. With
-// a length they write for that long; without, their files once.
+// retireCheckpoint makes way for the next, once it is known to have been right.
+func (w *worker) retireCheckpoint() error {
+	if err := w.readBack(w.run.running); err != nil {
+		return err
+	}
+	return w.deleteFiles()
+}
+
+// burst has every worker write at once, and returns when those of all ranks have
+// synced. With a length they write for that long; without, their files once.
+// A rank with no workers in the role thus still knows when others are writing.
 func (r *role) burst(length time.Duration) {
 	b := span{from: r.run.now(), unfinished: true}
 	r.run.bursting.Add(1)
@@ -30,14 +46,16 @@ func (r *role) burst(length time.Duration) {
 	r.bursts = append(r.bursts, b)
 	r.mu.Unlock()
 
-	var written atomic.Int64
+	var written, first atomic.Int64
 	r.run.each(r.workers, func(w *worker) error {
+		first.CompareAndSwap(0, int64(r.run.now()))
 		n, err := w.writeBurst(b.from, length)
 		written.Add(n)
 		return err
 	})
+	r.run.longest("burst "+r.Name, 0)
 
-	b.to, b.bytes, b.unfinished = r.run.now(), written.Load(), false
+	b = span{from: max(b.from, time.Duration(first.Load())), to: r.run.now(), bytes: written.Load()}
 	r.run.burstEnded.Store(int64(b.to))
 	r.run.bursting.Add(-1)
 	r.mu.Lock()

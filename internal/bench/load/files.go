@@ -28,9 +28,10 @@ func (f Files) folder(i int) string { return filepath.Join(f.Dir, strconv.Itoa(i
 // Path is the name of the set's ith file.
 func (f Files) Path(i int) string { return f.folder(i) + "/" + strconv.Itoa(i) }
 
-// MakeFolders prepares room for count files.
-func (f Files) MakeFolders(count int) error {
+// MakeFolders prepares room for count files, calling progress as it goes.
+func (f Files) MakeFolders(count int, progress func()) error {
 	for i := 0; i < count; i += filesPerFolder {
+		progress()
 		if err := os.MkdirAll(f.folder(i), 0o700); err != nil {
 			return err
 		}

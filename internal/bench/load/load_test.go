@@ -75,7 +75,7 @@ func TestPumpDoesNotAllocate(t *testing.T) {
 		spec.Engine = engine.Pread
 	}
 	files := Files{Dir: t.TempDir()}
-	testkit.Must(t, files.MakeFolders(1))
+	testkit.Must(t, files.MakeFolders(1, func() {}))
 	w := newRole(&run{Config: Config{Files: map[scenario.FileSet]Files{spec.Set(): files}}, epoch: time.Now()}, spec).workers[0]
 	w.deadline = never
 	w.meter.pauses = make([]span, 0, 1000)

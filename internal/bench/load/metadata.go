@@ -1,7 +1,9 @@
 package load
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"time"
 
@@ -23,9 +25,12 @@ func (w *worker) metadata() error {
 		}
 	}
 	m := &metadataWorker{worker: w, listing: make([]byte, 32<<10), prefix: w.rng.Uint32()}
-	if err := os.MkdirAll(m.folder(), 0o700); err != nil {
+	// Not MkdirAll: after an unmount, that would build the scratch folder on the disk beneath.
+	var err error
+	if w.waitFor(func() { err = os.Mkdir(m.folder(), 0o700) }); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
+	w.tidy = m.forget
 	done := 0
 	return w.repeat(turn[0], func(file int, due time.Duration) error {
 		done++
@@ -75,6 +80,14 @@ func (m *metadataWorker) operate(op operation, file int, due time.Duration) erro
 		}
 	}
 	return nil
+}
+
+// forget removes what an endless role still keeps, so that a soak's rounds leave nothing.
+func (m *metadataWorker) forget() {
+	for n := max(m.created-keptCreations-1, 0); m.Passes == 0 && n < m.created; n++ {
+		m.waitFor(func() { _ = unix.Unlink(m.creation(n)) })
+		m.run.Group.Progress()
+	}
 }
 
 func touch(path string, flags int) error {

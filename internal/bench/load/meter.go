@@ -44,6 +44,7 @@ type meter struct {
 	mu      sync.Mutex
 	tallies [operations][2]tally // outside and inside bursts
 	pauses  []span
+	longest time.Duration // between completions
 	missed  int64
 }
 
@@ -67,7 +68,8 @@ func (m *meter) progress(now time.Duration, moreOutstanding bool) {
 	if moreOutstanding {
 		next = int64(now)
 	}
-	if since := time.Duration(m.waiting.Swap(next)); now-since > result.PauseThreshold {
+	since := time.Duration(m.waiting.Swap(next))
+	if m.longest = max(m.longest, now-since); now-since > result.PauseThreshold {
 		m.pauses = append(m.pauses, span{from: since, to: now})
 	}
 }

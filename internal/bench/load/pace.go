@@ -117,7 +117,7 @@ func (r *run) sleepUntil(then time.Duration) bool {
 // rest is sleepUntil for waits that need no precision.
 func (r *run) rest(until time.Duration) bool {
 	select {
-	case <-r.stopped:
+	case <-r.running.Done():
 		return false
 	case <-time.After(until - r.now()):
 		return true

@@ -28,6 +28,7 @@ type book struct {
 	interval result.Tally
 	timeline result.Timeline
 	pauses   []rankSpan
+	longest  time.Duration
 	missed   int64
 }
 
@@ -60,6 +61,7 @@ func (r *recorder) mark(now time.Duration) {
 
 // tick collects, and returns how long to wait before the next.
 func (r *recorder) tick() time.Duration {
+	r.watch()
 	status := r.collect()
 	now := r.now()
 	if seconds := (now - r.lastTick).Seconds(); r.Progress != nil && seconds > 0.01 {
@@ -92,13 +94,10 @@ func (r *role) counts(op operation) bool {
 
 // collect empties the meters. The rates in its status are still counts.
 func (r *recorder) collect() (status Status) {
-	now := r.now()
+	status.Stalled = r.stalled()
 	for i, role := range r.roles {
 		b := &r.books[i]
 		for _, w := range role.workers {
-			if since := time.Duration(w.meter.waiting.Load()); since > 0 {
-				status.Stalled = max(status.Stalled, now-since)
-			}
 			ops, bytes := b.take(w)
 			status.IOPS += float64(ops)
 			status.BytesPerSecond += float64(bytes)
@@ -130,8 +129,8 @@ func (b *book) take(w *worker) (ops, bytes int64) {
 	for _, p := range m.pauses {
 		b.pauses = append(b.pauses, rankSpan{p, w.index})
 	}
-	b.missed += m.missed
-	m.pauses, m.missed = m.pauses[:0], 0
+	b.missed, b.longest = b.missed+m.missed, max(b.longest, m.longest)
+	m.pauses, m.missed, m.longest = m.pauses[:0], 0, 0
 	return ops, bytes
 }
 

@@ -66,6 +66,22 @@ func (r *role) restamps() bool {
 		min(int64(r.Depth)*r.Block, r.FileSize) >= farApart && !r.Engine.OnGPU()
 }
 
+// play does the work of a role that no training loop drives.
+func (r *role) play() {
+	r.measure(func() {
+		switch {
+		case r.Kind == scenario.Checkpoint:
+			r.checkpoints()
+		case r.Kind == scenario.Metadata:
+			r.run.each(r.workers, (*worker).metadata)
+		case r.WholeFiles:
+			r.run.each(r.workers, (*worker).wholeFiles)
+		default:
+			r.run.each(r.workers, (*worker).stream)
+		}
+	})
+}
+
 // measure runs the role's work, and notes its end and how busy its threads were.
 func (r *role) measure(work func()) {
 	r.run.rest(r.start())

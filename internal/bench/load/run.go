@@ -5,6 +5,7 @@ package load
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/engine"
 )
 
@@ -20,6 +22,12 @@ type Config struct {
 	Phase scenario.Phase
 	Files map[scenario.FileSet]Files
 	GPUs  map[int]*engine.GPU
+	// Group hears that the work is moving. If Topic is set, all its ranks run the
+	// phase under that name, and start it, its bursts and its steps together.
+	Group *cluster.Group
+	Topic string
+	// Timeout, if set, fails the phase when a worker has waited that long.
+	Timeout time.Duration
 	// Sample, if set, is called at each edge of the timeline.
 	Sample func()
 	// Progress, if set, is called a few times a second.
@@ -38,6 +46,9 @@ type Status struct {
 // ErrStuck means that workers were left behind in calls that did not return.
 var ErrStuck = errors.New("the storage is not answering")
 
+// ErrTimeout means that a worker waited for the whole of Config.Timeout.
+var ErrTimeout = errors.New("no I/O completed")
+
 const (
 	tick = 250 * time.Millisecond
 	// patience is how long an interrupted run waits for I/O in flight.
@@ -54,8 +65,9 @@ type run struct {
 	steps  atomic.Pointer[result.Steps]
 
 	stopping atomic.Bool
-	stopped  chan struct{}
+	running  context.Context // ends at stop
 	stop     func()
+	abandon  func() // stops, and soon gives up on calls that do not return
 	failure  atomic.Pointer[error]
 
 	bursting   atomic.Int32
@@ -65,11 +77,15 @@ type run struct {
 // Run measures a phase. When ctx ends or I/O fails it returns what was measured
 // until then. The end of ctx is not itself an error.
 func Run(ctx context.Context, c Config) (result.Phase, error) {
-	r := &run{Config: c, epoch: time.Now(), stopped: make(chan struct{})}
-	r.stop = sync.OnceFunc(func() {
+	ctx, abandon := context.WithCancel(ctx)
+	defer abandon()
+	running, stop := context.WithCancel(context.Background())
+	defer stop()
+	r := &run{Config: c, epoch: time.Now(), running: running, abandon: abandon}
+	r.stop = func() {
 		r.stopping.Store(true)
-		close(r.stopped)
-	})
+		stop()
+	}
 	defer context.AfterFunc(ctx, r.stop)()
 	var workers []*worker
 	for _, spec := range c.Phase.Roles {
@@ -86,9 +102,12 @@ func Run(ctx context.Context, c Config) (result.Phase, error) {
 	}
 
 	phase := result.Phase{Name: c.Phase.Name}
-	responsive := await(ctx, func() { r.each(workers, (*worker).setUp) }, nil)
+	responsive := await(ctx, func() {
+		r.each(workers, (*worker).setUp)
+		r.origin = r.startTogether("phase", r.now())
+	}, r.watch)
+	aside := longestWait(workers)
 	if responsive && !r.stopping.Load() {
-		r.origin = r.now()
 		recorder := newRecorder(r)
 		responsive = await(ctx, r.drive, recorder.tick)
 		phase = recorder.finish()
@@ -99,7 +118,10 @@ func Run(ctx context.Context, c Config) (result.Phase, error) {
 			close(w.calls)
 		}
 	}, nil)
-	if !responsive {
+	phase.GapAside = max(aside, longestWait(workers)).Seconds()
+	if failure := r.failure.Load(); !responsive && failure != nil && errors.Is(*failure, ErrTimeout) {
+		return phase, fmt.Errorf("%w: %w", ErrStuck, *failure)
+	} else if !responsive {
 		return phase, ErrStuck
 	}
 	for i := range phase.Roles {
@@ -145,22 +167,41 @@ func (r *run) drive() {
 	}
 	var roles sync.WaitGroup
 	for _, role := range r.roles {
-		roles.Go(func() {
-			role.measure(func() {
-				switch {
-				case role.Kind == scenario.Checkpoint:
-					role.checkpoints()
-				case role.Kind == scenario.Metadata:
-					r.each(role.workers, (*worker).metadata)
-				case role.WholeFiles:
-					r.each(role.workers, (*worker).wholeFiles)
-				default:
-					r.each(role.workers, (*worker).stream)
-				}
-			})
-		})
+		roles.Go(role.play)
 	}
 	roles.Wait()
+}
+
+// stalled is the longest that any worker has now been waiting with no completion.
+func (r *run) stalled() (longest time.Duration) {
+	for _, role := range r.roles {
+		for _, w := range role.workers {
+			if since := time.Duration(w.meter.waiting.Load()); since > 0 {
+				longest = max(longest, r.now()-since)
+			}
+		}
+	}
+	return longest
+}
+
+// watch gives up on a wait that has reached the timeout, and returns when to look again.
+func (r *run) watch() time.Duration {
+	if r.Timeout > 0 && r.stalled() > r.Timeout {
+		r.fail(fmt.Errorf("%w for %s", ErrTimeout, r.Timeout))
+		r.abandon()
+	}
+	r.Group.Progress()
+	return tick
+}
+
+// longestWait takes from the meters the longest wait that has ended.
+func longestWait(workers []*worker) (longest time.Duration) {
+	for _, w := range workers {
+		w.meter.mu.Lock()
+		longest, w.meter.longest = max(longest, w.meter.longest), 0
+		w.meter.mu.Unlock()
+	}
+	return longest
 }
 
 // each runs call on every worker's own thread and waits. An error stops the phase.

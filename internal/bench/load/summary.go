@@ -11,7 +11,7 @@ import (
 
 func (r *recorder) summarise(role *role, b *book, bursts []span, now time.Duration) result.Role {
 	out := result.Role{
-		Name: role.Name, Kind: string(role.Kind), Ranks: role.Workers,
+		Name: role.Name, Kind: string(role.Kind), Ranks: role.Workers, Workers: role.Workers,
 		Engine: string(role.Engine), Direct: role.IsDirect(), Block: role.Block, Depth: role.Depth,
 		Access: string(role.Access), WorkingSet: role.Size, Files: role.Files,
 		Restamped:  role.restamps(),
@@ -19,6 +19,12 @@ func (r *recorder) summarise(role *role, b *book, bursts []span, now time.Durati
 		Operations: map[string]*result.Tally{},
 		Timeline:   b.timeline,
 		Pauses:     r.pauses(role, b, bursts, now),
+	}
+	out.LongestGap = b.longest.Seconds()
+	for _, p := range out.Pauses { // which include the unfinished
+		if p.Unfinished {
+			out.LongestGap = max(out.LongestGap, p.Seconds)
+		}
 	}
 	role.mu.Lock()
 	defer role.mu.Unlock()

@@ -17,7 +17,7 @@ type feed struct {
 }
 
 // train runs emulated accelerators. The first role reads for them, and the
-// second, if there is one, writes their checkpoints.
+// second may write their checkpoints. Any others are their neighbours.
 func (r *run) train() {
 	s, readers := r.Phase.Steps, r.roles[0]
 	feeds := make([]feed, len(readers.workers))
@@ -28,6 +28,11 @@ func (r *run) train() {
 		}
 	}
 	var all sync.WaitGroup
+	for i, role := range r.roles {
+		if i > 1 || i == 1 && !s.Saves {
+			all.Go(role.play)
+		}
+	}
 	all.Go(func() {
 		readers.measure(func() {
 			r.each(readers.workers, func(w *worker) error { return w.loadBatches(feeds[w.index]) })
@@ -39,7 +44,7 @@ func (r *run) train() {
 		defer r.stop()
 		defer time.AfterFunc(readers.deadline()-r.now(), r.stop).Stop()
 		loop := trainer{run: r, Steps: s, feeds: feeds}
-		if len(r.roles) == 1 {
+		if !s.Saves {
 			loop.runSteps()
 			return
 		}
@@ -81,7 +86,7 @@ func (r *run) receive(from chan struct{}) bool {
 	select {
 	case <-from:
 		return !r.stopping.Load()
-	case <-r.stopped:
+	case <-r.running.Done():
 		return false
 	}
 }
@@ -115,7 +120,7 @@ func (t *trainer) runSteps() {
 				t.publish(false)
 			}
 			now := t.run.now()
-			if now+(now-cycleBegan)/2 >= t.run.origin+t.run.Phase.For {
+			if t.run.longest("step", now+(now-cycleBegan)/2-t.run.origin) >= t.run.Phase.For {
 				t.run.stop()
 			}
 			cycleBegan = now
@@ -139,9 +144,13 @@ func (t *trainer) step(n int) bool {
 			f.requests <- struct{}{}
 		}
 	}
-	now := t.run.now()
-	t.tally.DataWaitSeconds += (now - asked).Seconds()
-	end := now + t.Compute + t.Overhead - t.overrun
+	// The step starts when the last rank has its batch. Hearing of that takes a
+	// moment, which the compute hides.
+	own := t.run.now() - asked
+	wait := t.run.longest("step", own)
+	t.tally.OwnWaitSeconds += own.Seconds()
+	t.tally.DataWaitSeconds += wait.Seconds()
+	end := asked + wait + t.Compute + t.Overhead - t.overrun
 	if !fed || !t.run.sleepUntil(end) {
 		return false
 	}

@@ -40,8 +40,8 @@ func (w *worker) check(data []byte, file int, place payload.Place) error {
 	return nil
 }
 
-// readBack checks everything in the ledger, after the measured time and by
-// plain reads, whichever engine wrote it.
+// readBack checks everything in the ledger, by plain reads that are not
+// counted as work, whichever engine wrote it.
 func (w *worker) readBack(ctx context.Context) error {
 	if len(w.ledger) == 0 {
 		return nil
@@ -60,9 +60,10 @@ func (w *worker) readBack(ctx context.Context) error {
 	return nil
 }
 
-func (w *worker) readBackFile(ctx context.Context, reader engine.Engine, index, blocksAtOnce int) error {
+func (w *worker) readBackFile(ctx context.Context, reader engine.Engine, index, blocksAtOnce int) (err error) {
 	path := w.files.Path(index)
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|w.openFlags()&unix.O_DIRECT, 0)
+	var fd int
+	w.waitFor(func() { fd, err = unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC|w.openFlags()&unix.O_DIRECT, 0) })
 	if err != nil {
 		return &os.PathError{Op: "open", Path: path, Err: err}
 	}
@@ -80,12 +81,16 @@ func (w *worker) readBackFile(ctx context.Context, reader engine.Engine, index, 
 			return nil
 		}
 		if slices.Max(generations) > 0 {
-			reader.Submit(engine.Request{File: handle, Offset: offset, Length: len(buffer)})
-			done, err := reader.Wait(1, time.Hour)
+			var done []engine.Completion
+			w.waitFor(func() {
+				reader.Submit(engine.Request{File: handle, Offset: offset, Length: len(buffer)})
+				done, err = reader.Wait(1, time.Hour)
+			})
 			if err = errors.Join(err, done[0].Err); err != nil {
 				return &os.PathError{Op: "read back", Path: path, Err: err}
 			}
 			clear(buffer[done[0].N:]) // what is missing is wrong too
+			w.run.Group.Progress()
 		}
 		for i, generation := range generations {
 			start := int64(i) * w.Block

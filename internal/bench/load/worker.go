@@ -39,6 +39,7 @@ type worker struct {
 	open       []file
 	generation uint32
 	ledger     ledger
+	tidy       func() // if set, runs after the measured time
 }
 
 func newWorker(r *role, index int) *worker {
@@ -89,6 +90,9 @@ func (w *worker) tearDown(ctx context.Context) error {
 		return nil
 	}
 	err := errors.Join(w.closeFiles(), w.engine.Close())
+	if w.tidy != nil {
+		w.tidy()
+	}
 	if err == nil && w.run.failure.Load() == nil {
 		err = w.readBack(ctx)
 	}
@@ -123,6 +127,15 @@ func (w *worker) timedFrom(began time.Duration, op operation, call func() error)
 		w.meter.tally(op, w.run.overlapsBurst(began)).record(now - began)
 	}
 	return err
+}
+
+// waitFor runs a blocking call that is not the role's work, but whose pauses count.
+func (w *worker) waitFor(call func()) {
+	w.meter.waitFrom(w.run.now())
+	call()
+	w.meter.mu.Lock()
+	defer w.meter.mu.Unlock()
+	w.meter.progress(w.run.now(), false)
 }
 
 func pinToNode(node int) error {

@@ -109,7 +109,8 @@ func (c *Comparison) add(phase string, before, after Role) {
 		name          string
 		before, after any
 	}{
-		{"workers", before.Ranks, after.Ranks}, {"engine", before.Engine, after.Engine}, {"direct", before.Direct, after.Direct},
+		{"workers", before.Workers, after.Workers}, {"nodes", max(len(before.Nodes), 1), max(len(after.Nodes), 1)},
+		{"engine", before.Engine, after.Engine}, {"direct", before.Direct, after.Direct},
 		{"block bytes", before.Block, after.Block}, {"depth", before.Depth, after.Depth}, {"working set bytes", before.WorkingSet, after.WorkingSet},
 	} {
 		if setting.before != setting.after {

@@ -18,7 +18,7 @@ const (
 	Kind   = "bench"
 )
 
-// Result is one run of a scenario on one node.
+// Result is one run of a scenario, by one process or by the ranks of a cluster.
 type Result struct {
 	Schema   int    `json:"schema"`
 	Kind     string `json:"kind"`
@@ -34,16 +34,18 @@ type Result struct {
 	Gpufeed string    `json:"gpufeed"`
 	Started time.Time `json:"started"`
 	Host    Host      `json:"host"`
+	Cluster *Cluster  `json:"cluster,omitempty"`
 	Storage []Storage `json:"storage"`
 
 	Phases  []Phase   `json:"phases"`
 	Skipped []Skipped `json:"skipped,omitempty"`
 	Train   *Train    `json:"train,omitempty"`
 	Job     *Job      `json:"job,omitempty"`
+	Soak    *Soak     `json:"soak,omitempty"`
 	Notes   []string  `json:"notes,omitempty"`
 }
 
-// Host is the node that ran the benchmark.
+// Host is the node that ran the benchmark, or its rank 0.
 type Host struct {
 	Name   string   `json:"name"`
 	Kernel string   `json:"kernel"`
@@ -86,6 +88,10 @@ type Phase struct {
 	Seconds float64   `json:"seconds"`
 	Roles   []Role    `json:"roles"`
 	Steps   *Steps    `json:"steps,omitempty"`
+	// Outliers are the nodes that did much worse than their like.
+	Outliers []Outlier `json:"outliers,omitempty"`
+	// GapAside is the longest wait in opening files before the phase and checking them after it.
+	GapAside float64 `json:"longest_gap_aside_seconds,omitempty"`
 
 	// CPUSeconds is the benchmark's own, with the kernel threads of io_uring.
 	CPUSeconds       float64    `json:"cpu_seconds"`
@@ -95,16 +101,24 @@ type Phase struct {
 	Telemetry        []Signal   `json:"telemetry,omitempty"`
 	// Unmeasured says why a kind of telemetry is absent.
 	Unmeasured map[string]string `json:"unmeasured,omitempty"`
+	// UnreadGauges says the same of the storage's side, by gauge.
+	UnreadGauges map[string]string `json:"unread_gauges,omitempty"`
 	// Edges bound the intervals of every timeline, in seconds from Started.
 	Edges []float64 `json:"timeline_edges"`
 }
 
 // Role is the work of a group of workers in one phase.
 type Role struct {
-	Name  string `json:"name"`
-	Kind  string `json:"kind"`
-	Ranks int    `json:"ranks"`
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+	// Ranks played the role, with Workers threads in all. In a run of one
+	// process, its workers stand for ranks.
+	Ranks   int `json:"ranks"`
+	Workers int `json:"workers"`
 	Tally
+	// LongestGap is the longest that a worker had I/O outstanding and none finished.
+	LongestGap float64 `json:"longest_gap_seconds"`
+	Nodes      []Share `json:"nodes,omitempty"`
 
 	Engine     string  `json:"engine"`
 	Direct     bool    `json:"direct"`
@@ -167,7 +181,7 @@ func (t *Tally) Finish(seconds float64) {
 type Timeline struct {
 	Ops   []int64   `json:"ops"`
 	Bytes []int64   `json:"bytes"`
-	P99   []float64 `json:"p99_seconds"` // 0 where Ops is
+	P99   []float64 `json:"p99_seconds"` // 0 where Ops is; in a cluster, the worst rank's
 	Max   []float64 `json:"max_seconds"`
 }
 
@@ -190,6 +204,8 @@ type Burst struct {
 	Start   float64 `json:"start_seconds"`
 	Seconds float64 `json:"seconds"`
 	Bytes   int64   `json:"bytes"`
+	// Spread is from the first rank's start to the last's, on their shared clock.
+	Spread float64 `json:"start_spread_seconds,omitempty"`
 }
 
 // PauseThreshold is the shortest wait that is listed as a pause.
@@ -198,10 +214,11 @@ const PauseThreshold = 500 * time.Millisecond
 // Pause is a stretch in which a worker had I/O outstanding and none finished.
 // Those that overlap are joined.
 type Pause struct {
-	Start   float64 `json:"start_seconds"`
-	Seconds float64 `json:"seconds"`
-	Ranks   int     `json:"ranks"`
-	InBurst bool    `json:"in_burst"`
+	Start   float64  `json:"start_seconds"`
+	Seconds float64  `json:"seconds"`
+	Ranks   int      `json:"ranks"`
+	InBurst bool     `json:"in_burst"`
+	Nodes   []string `json:"nodes,omitempty"`
 	// Unfinished pauses were still going on when the run was abandoned.
 	Unfinished bool `json:"unfinished,omitempty"`
 }
@@ -227,18 +244,29 @@ type PageCache struct {
 	Evidence  string  `json:"evidence"`
 }
 
-// Signal is one measure of the host beside the load.
+// Signal is one measure of a host, or of the storage, beside the load.
+// In a cluster, a host's signal is the highest of any node.
 type Signal struct {
-	Name   string    `json:"name"`
-	Source string    `json:"source,omitempty"` // a device, port or mount
-	Unit   string    `json:"unit"`             // ratio, count, seconds, per_second or bytes_per_second
-	Mean   float64   `json:"mean"`
-	Values []float64 `json:"values,omitempty"`
+	Name   string  `json:"name"`
+	Source string  `json:"source,omitempty"` // a device, port or mount
+	Unit   string  `json:"unit"`             // ratio, count, seconds, per_second or bytes_per_second
+	Mean   float64 `json:"mean"`
+	Values Values  `json:"values,omitempty"`
+	// A signal from the storage's side has the limit that the scenario gave it.
+	Limit float64 `json:"limit,omitempty"`
+	Peak  float64 `json:"peak,omitempty"`
 }
 
 // Saturation names what reached its limit first.
 type Saturation struct {
-	// Resource is benchmark-cpu, cpu, cpu-quota, disk, network or none.
-	Resource string `json:"resource"`
-	Evidence string `json:"evidence"`
+	// Resource is benchmark-cpu, cpu, cpu-quota, disk, network, a gauge's name, or none.
+	Resource string  `json:"resource"`
+	Evidence string  `json:"evidence"`
+	At       float64 `json:"at_seconds,omitempty"`
 }
+
+// Unsaturated is the Resource of a phase in which nothing visible reached its limit.
+const Unsaturated = "none"
+
+// Found reports whether something reached its limit.
+func (s Saturation) Found() bool { return s.Resource != "" && s.Resource != Unsaturated }

@@ -2,10 +2,12 @@ package result
 
 // Steps is how an emulated training loop spent its time, after its first round.
 type Steps struct {
-	GPUs              int     `json:"gpus"`
-	Steps             int     `json:"steps"`
-	Seconds           float64 `json:"seconds"`
-	DataWaitSeconds   float64 `json:"data_wait_seconds"`
+	GPUs            int     `json:"gpus"`
+	Steps           int     `json:"steps"`
+	Seconds         float64 `json:"seconds"`
+	DataWaitSeconds float64 `json:"data_wait_seconds"`
+	// OwnWaitSeconds leaves out waiting for other ranks. In a cluster it is the worst rank's.
+	OwnWaitSeconds    float64 `json:"own_wait_seconds,omitempty"`
 	Checkpoints       int     `json:"checkpoints"`
 	CheckpointSeconds float64 `json:"checkpoint_seconds"`
 	// OverheadSeconds replays what a recorded job lost to other things than storage.
@@ -22,7 +24,7 @@ type Steps struct {
 type Train struct {
 	Workload string  `json:"workload"`
 	Target   float64 `json:"target_utilisation"`
-	// GPUs is the number asked for, or else the most that met the target (1 if none did).
+	// GPUs, over all ranks, is the number asked for, or else the most that met the target (the fewest if none did).
 	GPUs        int     `json:"gpus"`
 	Utilisation float64 `json:"utilisation"`
 	// GPUsFed is the answer of a search. AtLeast marks one that ended with none starved.

@@ -51,6 +51,7 @@ func (r Role) problem() string {
 		broken  bool
 		problem string
 	}{
+		{r.HostsFrom+r.Hosts > 1+slack, "with it, the roles' shares of the hosts add up to more than 100%"},
 		{r.Depth > maxDepth, "depth is above the limit of 4,096"},
 		{r.Block > maxBlock, "block is above the limit of 1 GiB"},
 		{r.Files > maxFiles, "it needs more than the limit of 100 million files"},

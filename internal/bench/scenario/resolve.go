@@ -35,6 +35,8 @@ type Overrides struct {
 type Host struct {
 	CPUs    int
 	IOUring bool
+	// Shared is set when there are other ranks to share the roles with.
+	Shared bool
 }
 
 // Resolve returns the phases with every default filled in, or says what is wrong.
@@ -56,8 +58,10 @@ func (s Scenario) Resolve(o Overrides, h Host) ([]Phase, error) {
 			p.For = DefaultDuration
 		}
 		p.Roles = slices.Clone(p.Roles)
+		var hosts float64
 		for j := range p.Roles {
 			r := &p.Roles[j]
+			r.HostsFrom, hosts = hosts, hosts+r.Hosts
 			r.override(o)
 			r.defaultBehaviour(*p, h)
 			r.Workers = cmp.Or(r.Workers, s.workersFor(*r, h))
@@ -166,7 +170,11 @@ func (s Scenario) workersFor(r Role, h Host) int {
 	default:
 		total = 32
 	}
-	return max(int(math.Round(cmp.Or(r.workerShare, 1)*float64(total))), 1)
+	share := cmp.Or(r.workerShare, 1)
+	if h.Shared && r.Hosts > 0 { // fewer ranks do it, so each does more
+		share = min(share/r.Hosts, 1)
+	}
+	return max(int(math.Round(share*float64(total))), 1)
 }
 
 // mostWorkers is the largest number of workers that any role brings to r's data.

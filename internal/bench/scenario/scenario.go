@@ -4,6 +4,7 @@
 package scenario
 
 import (
+	"math"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/engine"
@@ -12,7 +13,8 @@ import (
 // Version is the newest scenario format.
 const Version = 1
 
-// Scenario is a whole benchmark. It has either Phases or Train.
+// Scenario is a whole benchmark. With Train or Soak it has at most one phase,
+// which runs beside the training or is what the soak repeats.
 type Scenario struct {
 	Name    string
 	Size    int64         // the working set, of which roles take shares
@@ -20,11 +22,32 @@ type Scenario struct {
 	For     time.Duration // of a phase that names none
 	Phases  []Phase
 	Train   *Train
+	Soak    *Soak
+	// Telemetry is read from the storage's side of the network.
+	Telemetry []Gauge
 
 	// Builtin scenarios report a missed latency bound without failing on it.
 	Builtin bool
 	// Notes tell the user where a run departs from what was written.
 	Notes []string
+}
+
+// FirstDir is the first folder that a role names for itself, or "".
+func (s Scenario) FirstDir() string {
+	for _, p := range s.Phases {
+		for _, r := range p.Roles {
+			if r.Dir != "" {
+				return r.Dir
+			}
+		}
+	}
+	return ""
+}
+
+// Soak repeats a phase for the scenario's whole time, and carries on after faults.
+type Soak struct {
+	Round   time.Duration // after each, results are merged and saved; 0 chooses
+	Timeout time.Duration // a wait this long is a fault, not a pause
 }
 
 // Phase is a stretch of time in which the same roles run.
@@ -108,6 +131,9 @@ type Role struct {
 	Kind    Kind
 	Name    string
 	Workers int
+	// Hosts is the share of a cluster that plays the role; 0 is all of it.
+	// A phase's roles take their shares in turn, so each starts at HostsFrom.
+	Hosts, HostsFrom float64
 
 	Engine engine.Kind // "" chooses
 	Direct *bool       // nil: where the file system allows it
@@ -167,6 +193,25 @@ type Role struct {
 
 // Reads reports whether the role reads file data.
 func (r Role) Reads() bool { return r.Kind != Metadata && r.Writes < 1 }
+
+// On reports whether the ith of n hosts plays the role. No share is left without a host.
+func (r Role) On(i, n int) bool {
+	if r.Hosts == 0 {
+		return true
+	}
+	edge := func(share float64) int {
+		nearest := int(math.Round(share * float64(n)))
+		if share > 0 && share < 1-slack {
+			return min(max(nearest, 1), n-1)
+		}
+		return nearest
+	}
+	first := edge(r.HostsFrom)
+	return i >= first && i < max(edge(r.HostsFrom+r.Hosts), first+1)
+}
+
+// slack forgives the rounding in a sum of shares.
+const slack = 1e-9
 
 // IsDirect reports whether the role opens its files with O_DIRECT.
 func (r Role) IsDirect() bool { return r.Direct != nil && *r.Direct }

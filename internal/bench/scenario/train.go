@@ -112,6 +112,7 @@ func (d Demand) BytesPerSecond() float64 {
 type Steps struct {
 	GPUs, Readers, Prefetch int
 	Inline                  bool
+	Saves                   bool // whether the phase's second role writes its checkpoints
 	Compute, Preprocess     time.Duration
 	Overhead                time.Duration
 	Reads                   float64 // operations of the dataset role in a batch
@@ -175,7 +176,7 @@ func (t Train) Phase(gpus int, duration time.Duration, size int64) Phase {
 	if d.CheckpointSize > 0 {
 		round := d.Compute * time.Duration(d.Readers)
 		rounds := max((min(d.CheckpointEvery, duration/3)+round/2)/round, 1)
-		steps.Cycle *= int(rounds)
+		steps.Saves, steps.Cycle = true, steps.Cycle*int(rounds)
 		every := round * rounds
 		each := roundUp(int64(float64(d.CheckpointSize)*every.Seconds()/d.CheckpointEvery.Seconds())+1, page)
 		p.Roles = append(p.Roles, Role{Kind: Checkpoint, Workers: gpus, FileSize: each, Every: every})

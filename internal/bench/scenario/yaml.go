@@ -1,138 +1,141 @@
 package scenario
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
+	"math"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/gpufeed/gpufeed/internal/engine"
+	"github.com/gpufeed/gpufeed/internal/form"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
 
-// Parse reads a scenario file. Keys and words may be in any letter case, and an
-// unknown one is an error, since ignoring it would measure something else.
+// Parse reads a scenario file.
 func Parse(source []byte) (Scenario, error) {
-	var document, extra yaml.Node
-	decoder := yaml.NewDecoder(bytes.NewReader(source))
-	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-		return Scenario{}, errors.New("the file is empty; `gpufeed bench mixed --print` prints one to start from")
-	} else if err != nil {
-		return Scenario{}, fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
-	}
-	if decoder.Decode(&extra) == nil && extra.Content[0].Tag != "!!null" {
-		return Scenario{}, fmt.Errorf("line %d: a second document; a file holds one scenario", extra.Line)
-	}
 	var s Scenario
 	var roles []Role
-	err := fields{
-		"version": scalar(new(int), version),
-		"name":    word(&s.Name),
-		"size":    size(&s.Size),
-		"workers": count(&s.Workers),
-		"for":     duration(&s.For),
-		"phases":  list(&s.Phases, phaseFields),
-		"roles":   list(&roles, roleFields),
-		"train":   func(n *yaml.Node) error { s.Train = &Train{}; return trainFields(s.Train)(n) },
-	}.decode(document.Content[0])
-	if err == nil && roles != nil {
-		if s.Phases != nil {
-			return s, errors.New("top-level roles are short for a single phase, and cannot go with phases")
-		}
+	err := form.Fields{
+		"version":   form.Version(Version),
+		"name":      form.Word(&s.Name),
+		"size":      form.Size(&s.Size),
+		"workers":   form.Count(&s.Workers),
+		"for":       form.Duration(&s.For),
+		"phases":    form.List(&s.Phases, phaseFields),
+		"roles":     form.List(&roles, roleFields),
+		"train":     form.Optional(&s.Train, trainFields),
+		"soak":      form.Optional(&s.Soak, soakFields),
+		"telemetry": Gauges(&s.Telemetry),
+	}.Parse(source)
+	switch {
+	case errors.Is(err, form.ErrEmpty):
+		return s, fmt.Errorf("%w; `gpufeed bench mixed --print` prints one to start from", err)
+	case err != nil:
+		return s, err
+	case roles != nil && s.Phases != nil:
+		return s, errors.New("top-level roles are short for a single phase, and cannot go with phases")
+	case s.Train != nil && (s.Phases != nil || s.Soak != nil):
+		return s, errors.New("a train section cannot go with phases or soak; top-level roles may run beside it")
+	case s.Soak != nil && roles == nil:
+		return s, errors.New("a soak repeats the top-level roles, and there are none")
+	case roles != nil:
 		s.Phases = []Phase{{Roles: roles}}
 	}
-	return s, err
+	return s, nil
 }
 
-func version(s string) (int, error) {
-	if s != strconv.Itoa(Version) {
-		return 0, fmt.Errorf("this gpufeed reads version %d, not %s; a newer one may", Version, s)
-	}
-	return Version, nil
+func soakFields(s *Soak) form.Decoder {
+	return form.Fields{"round": form.Duration(&s.Round), "timeout": form.Duration(&s.Timeout)}.Decode
 }
 
-func phaseFields(p *Phase) decoder {
-	return fields{
-		"name":     word(&p.Name),
-		"for":      duration(&p.For),
-		"warm_up":  scalar(&p.WarmUp, units.ParseDuration),
-		"rest":     scalar(&p.Rest, units.ParseDuration),
-		"optional": flag(&p.Optional),
-		"roles":    list(&p.Roles, roleFields),
-	}.decode
+func phaseFields(p *Phase) form.Decoder {
+	return form.Fields{
+		"name":     form.Word(&p.Name),
+		"for":      form.Duration(&p.For),
+		"warm_up":  form.Scalar(&p.WarmUp, units.ParseDuration),
+		"rest":     form.Scalar(&p.Rest, units.ParseDuration),
+		"optional": form.Flag(&p.Optional),
+		"roles":    form.List(&p.Roles, roleFields),
+	}.Decode
 }
 
-func roleFields(r *Role) decoder {
-	return fields{
-		"role":    choice(&r.Kind, Dataset, Checkpoint, Metadata, KVCache, IO),
-		"name":    word(&r.Name),
-		"workers": orShare(&r.workerShare, count(&r.Workers)),
+func roleFields(r *Role) form.Decoder {
+	return form.Fields{
+		"role":    form.Choice(&r.Kind, Dataset, Checkpoint, Metadata, KVCache, IO),
+		"name":    form.Word(&r.Name),
+		"workers": form.OrShare(&r.workerShare, form.Count(&r.Workers)),
+		"hosts":   form.Share(&r.Hosts),
 
-		"engine": choice(&r.Engine, engine.Kinds()...),
-		"direct": optional(&r.Direct, flag),
-		"block":  size(&r.Block),
-		"depth":  count(&r.Depth),
-		"gpus":   list(&r.GPUs, index),
-		"numa":   optional(&r.NUMA, index),
+		"engine": form.Choice(&r.Engine, engine.Kinds()...),
+		"direct": form.Optional(&r.Direct, form.Flag),
+		"block":  form.Size(&r.Block),
+		"depth":  form.Count(&r.Depth),
+		"gpus":   form.List(&r.GPUs, form.Index),
+		"numa":   form.Optional(&r.NUMA, form.Index),
 
-		"dir":       word(&r.Dir),
-		"data":      word(&r.Data),
-		"size":      orShare(&r.sizeShare, size(&r.Size)),
-		"files":     count(&r.Files),
-		"file_size": size(&r.FileSize),
-		"layout":    choice(&r.Layout, Absent, Empty, Allocated, Written),
-		"sharing":   choice(&r.Sharing, Private, Split, Shared),
+		"dir":       form.Word(&r.Dir),
+		"data":      form.Word(&r.Data),
+		"size":      form.OrShare(&r.sizeShare, form.Size(&r.Size)),
+		"files":     form.Count(&r.Files),
+		"file_size": form.Size(&r.FileSize),
+		"layout":    form.Choice(&r.Layout, Absent, Empty, Allocated, Written),
+		"sharing":   form.Choice(&r.Sharing, Private, Split, Shared),
 
-		"access": choice(&r.Access, Sequential, Random, Uniform),
-		"writes": scalar(&r.Writes, func(s string) (float64, error) {
+		"access": form.Choice(&r.Access, Sequential, Random, Uniform),
+		"writes": form.Scalar(&r.Writes, func(s string) (float64, error) {
 			r.writesGiven = true
 			return units.ParseRatio(s)
 		}),
-		"whole_files": flag(&r.WholeFiles),
-		"open_files":  count(&r.OpenFiles),
-		"cache":       choice(&r.Cache, Evict, Cold, Warm),
-		"fsync":       choice(&r.Fsync, AtEnd, OnClose, Never),
-		"fsync_every": count(&r.FsyncEvery),
-		"refill":      flag(&r.Refill),
-		"verify":      flag(&r.Verify),
+		"whole_files": form.Flag(&r.WholeFiles),
+		"open_files":  form.Count(&r.OpenFiles),
+		"cache":       form.Choice(&r.Cache, Evict, Cold, Warm),
+		"fsync":       form.Choice(&r.Fsync, AtEnd, OnClose, Never),
+		"fsync_every": form.Count(&r.FsyncEvery),
+		"refill":      form.Flag(&r.Refill),
+		"verify":      form.Flag(&r.Verify),
 
-		"rate":      positive(&r.Rate, perSecond),
-		"bandwidth": positive(&r.Bandwidth, units.ParseRate),
-		"poisson":   flag(&r.Poisson),
-		"p99":       duration(&r.P99),
-		"think":     duration(&r.Think),
-		"delay":     scalar(&r.Delay, units.ParseDuration),
-		"for":       duration(&r.For),
-		"passes":    count(&r.Passes),
+		"rate":      form.Positive(&r.Rate, perSecond),
+		"bandwidth": form.Rate(&r.Bandwidth),
+		"poisson":   form.Flag(&r.Poisson),
+		"p99":       form.Duration(&r.P99),
+		"think":     form.Duration(&r.Think),
+		"delay":     form.Scalar(&r.Delay, units.ParseDuration),
+		"for":       form.Duration(&r.For),
+		"passes":    form.Count(&r.Passes),
 
-		"every": duration(&r.Every),
-		"duty":  positive(&r.Duty, units.ParseRatio),
-		"operations": list(&r.Operations, func(op *string) decoder {
-			return choice(op, metadataOperations()...)
+		"every": form.Duration(&r.Every),
+		"duty":  form.Share(&r.Duty),
+		"operations": form.List(&r.Operations, func(op *string) form.Decoder {
+			return form.Choice(op, metadataOperations()...)
 		}),
-	}.decode
+	}.Decode
 }
 
-func trainFields(t *Train) decoder {
-	return fields{
-		"preset":           choice(&t.Preset, Presets()...),
-		"gpus":             count(&t.GPUs),
-		"max_gpus":         count(&t.MaxGPUs),
-		"target":           positive(&t.Target, units.ParseRatio),
-		"scale":            positive(&t.Scale, units.ParseRatio),
-		"compute":          duration(&t.Compute),
-		"preprocess":       scalar(&t.Preprocess, units.ParseDuration),
-		"batch":            count(&t.Batch),
-		"sample_size":      size(&t.SampleSize),
-		"samples_per_file": count(&t.SamplesPerFile),
-		"readers":          count(&t.Readers),
-		"prefetch":         count(&t.Prefetch),
-		"checkpoint":       choice(&t.Model, Models()...),
-		"checkpoint_size":  size(&t.CheckpointSize),
-		"checkpoint_every": duration(&t.CheckpointEvery),
-	}.decode
+func trainFields(t *Train) form.Decoder {
+	return form.Fields{
+		"preset":           form.Choice(&t.Preset, Presets()...),
+		"gpus":             form.Count(&t.GPUs),
+		"max_gpus":         form.Count(&t.MaxGPUs),
+		"target":           form.Share(&t.Target),
+		"scale":            form.Share(&t.Scale),
+		"compute":          form.Duration(&t.Compute),
+		"preprocess":       form.Scalar(&t.Preprocess, units.ParseDuration),
+		"batch":            form.Count(&t.Batch),
+		"sample_size":      form.Size(&t.SampleSize),
+		"samples_per_file": form.Count(&t.SamplesPerFile),
+		"readers":          form.Count(&t.Readers),
+		"prefetch":         form.Count(&t.Prefetch),
+		"checkpoint":       form.Choice(&t.Model, Models()...),
+		"checkpoint_size":  form.Size(&t.CheckpointSize),
+		"checkpoint_every": form.Duration(&t.CheckpointEvery),
+	}.Decode
+}
+
+func perSecond(s string) (float64, error) {
+	v, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(strings.ToLower(s), "/s")), 64)
+	if err != nil || math.IsNaN(v) || math.IsInf(v, 0) {
+		return 0, fmt.Errorf("%q is not a number of operations a second; for bytes a second, use bandwidth", s)
+	}
+	return v, nil
 }

@@ -3,6 +3,7 @@
 package scratch
 
 import (
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -64,6 +65,19 @@ func New(dir string) (*Folder, error) {
 	return f, nil
 }
 
+// Join enters the folder that another rank of the run has made in dir.
+func Join(dir, name string) (*Folder, error) {
+	f := &Folder{Path: filepath.Join(dir, name), closed: make(chan struct{})}
+	var err error
+	if f.marker, err = os.Open(filepath.Join(f.Path, markerName)); errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s is not shared: the folder that rank 0 made there cannot be seen from here", dir)
+	}
+	return f, err
+}
+
+// Leave is Close for a rank that only joined: the folder stays.
+func (f *Folder) Leave() error { return f.marker.Close() }
+
 func (f *Folder) mark() (err error) {
 	if f.marker, err = os.OpenFile(filepath.Join(f.Path, markerName), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
 		return err
@@ -114,21 +128,24 @@ func empty(path string) error {
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
 		if entry.Name() != markerName {
-			err = errors.Join(err, Remove(filepath.Join(path, entry.Name())))
+			err = errors.Join(err, Remove(filepath.Join(path, entry.Name()), func() {}))
 		}
 	}
 	return err
 }
 
 // Remove deletes a tree, several subfolders at a time, since on a network file
-// system each deletion is a round trip.
-func Remove(path string) error {
+// system each deletion is a round trip. It calls progress after each.
+func Remove(path string, progress func()) error {
 	if info, err := os.Lstat(path); err == nil && info.IsDir() {
 		entries, _ := os.ReadDir(path)
 		var group errgroup.Group
 		group.SetLimit(16)
 		for _, entry := range entries {
-			group.Go(func() error { return os.RemoveAll(filepath.Join(path, entry.Name())) })
+			group.Go(func() error {
+				defer progress()
+				return os.RemoveAll(filepath.Join(path, entry.Name()))
+			})
 		}
 		_ = group.Wait() // whatever failed is tried again, and reported, below
 	}
@@ -137,7 +154,7 @@ func Remove(path string) error {
 
 // AllowsDirect reports whether files here can be opened with O_DIRECT.
 func (f *Folder) AllowsDirect() bool {
-	path := filepath.Join(f.Path, "probe")
+	path := filepath.Join(f.Path, "probe-"+rand.Text())
 	defer os.Remove(path)
 	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_DIRECT|unix.O_CLOEXEC, 0o600)
 	if err == nil {

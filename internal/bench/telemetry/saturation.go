@@ -61,7 +61,7 @@ func (w *Watch) saturation(p *result.Phase) result.Saturation {
 	}
 	for _, s := range append(named("network-receive"), named("network-send")...) {
 		// A full link is the cause only if the traffic on it can be ours.
-		if speed, known := w.root.Speed(s.Source); known && bytesMoved(p) >= s.Mean*p.Seconds/2 {
+		if speed, known := w.root.Speed(s.Source); known && p.Bytes() >= s.Mean*p.Seconds/2 {
 			accuse("network", s, above(s, full*speed), "%[2]s was at its line rate of %[3]s%[1]s", s.Source, units.Rate(speed))
 		}
 	}
@@ -74,8 +74,12 @@ func (w *Watch) saturation(p *result.Phase) result.Saturation {
 	}
 
 	if len(suspects) == 0 {
-		return result.Saturation{Resource: "none", Evidence: "nothing visible on this host was at its limit: the load was too light, or the limit is in the storage or on the way to it"}
+		return result.Saturation{Resource: result.Unsaturated, Evidence: "nothing visible on this host was at its limit: the load was too light, or the limit is in the storage or on the way to it"}
 	}
 	// The first interval includes the ramp, so it ties with the second.
-	return slices.MinFunc(suspects, func(a, b suspect) int { return cmp.Compare(max(a.first, 1), max(b.first, 1)) }).Saturation
+	first := slices.MinFunc(suspects, func(a, b suspect) int { return cmp.Compare(max(a.first, 1), max(b.first, 1)) })
+	if first.first > 1 && first.first < len(p.Edges) {
+		first.At = p.Edges[first.first]
+	}
+	return first.Saturation
 }

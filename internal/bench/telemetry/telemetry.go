@@ -131,20 +131,11 @@ func (w *Watch) Annotate(p *result.Phase) {
 		return
 	}
 	p.CPUSeconds = w.total(counter{name: "own"})
-	if bytes := bytesMoved(p); bytes > 0 {
-		p.CPUSecondsPerGiB = p.CPUSeconds / bytes * (1 << 30)
-	}
+	p.DeriveCPUCost()
 	p.Unmeasured = map[string]string{}
 	p.Telemetry = w.signals(p.Unmeasured)
 	if slices.ContainsFunc(p.Roles, func(r result.Role) bool { return r.Operations["write"] != nil }) {
 		p.Telemetry = append(p.Telemetry, w.amplification(p.Unmeasured)...)
 	}
 	p.Saturation = w.saturation(p)
-}
-
-func bytesMoved(p *result.Phase) (bytes float64) {
-	for _, r := range p.Roles {
-		bytes += float64(r.Bytes)
-	}
-	return bytes
 }

@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strings"
@@ -31,8 +32,12 @@ func (p *plot) series(lane string, unit report.Unit, name string) report.Values 
 
 func intervals(p result.Phase) int { return max(len(p.Edges)-1, 0) }
 
-func timeline(r *result.Result) report.Timeline {
+// Timeline shows the phases end to end, with the hosts and the storage beside the load.
+func Timeline(r *result.Result) report.Timeline {
 	p := plot{Timeline: report.Timeline{Edges: report.Values{0}}}
+	if r.Soak != nil && len(r.Phases) > 0 {
+		p.Start = r.Phases[0].Started
+	}
 	for _, phase := range r.Phases {
 		p.buckets += intervals(phase)
 	}
@@ -59,7 +64,10 @@ func timeline(r *result.Result) report.Timeline {
 	for i, phase := range r.Phases { // after the roles, so that their lanes come first
 		for _, s := range phase.Telemetry {
 			if lane, unit := laneOf(s); lane != "" && len(s.Values) == intervals(phase) {
-				copy(p.series(lane, unit, signalName(s))[firsts[i]:], s.Values)
+				values := p.series(lane, unit, signalName(s))[firsts[i]:]
+				for j, v := range s.Values {
+					values[j] = v / cmp.Or(s.Limit, 1)
+				}
 			}
 		}
 	}
@@ -69,6 +77,14 @@ func timeline(r *result.Result) report.Timeline {
 		}
 	}
 	top := []report.Lane{phases}
+	if r.Soak != nil {
+		top, events.Title = nil, "Pauses and faults"
+		for _, e := range r.Soak.Events {
+			if at := e.Time.Sub(p.Start).Seconds(); e.Kind.IsFault() {
+				events.Spans = append(events.Spans, report.Span{Label: string(e.Kind), From: at, To: at + 1, Colour: 3})
+			}
+		}
+	}
 	if len(events.Spans) > 0 {
 		top = append(top, events)
 	}
@@ -92,6 +108,8 @@ func (p *plot) addRole(phase result.Phase, role result.Role, first int) {
 
 func laneOf(s result.Signal) (string, report.Unit) {
 	switch {
+	case s.Limit > 0:
+		return "Storage gauges, as a share of their limits", report.Ratio
 	case s.Unit == "ratio":
 		return "CPU and disk busy", report.Ratio
 	case s.Name == "disk-queue":

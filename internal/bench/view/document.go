@@ -4,6 +4,7 @@ package view
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -16,23 +17,33 @@ import (
 func Document(r *result.Result) report.Document {
 	d := report.Document{Title: "gpufeed bench " + r.Scenario, Answer: r.Summary, Tone: tone(r)}
 	d.Add("The job", jobTable(r.Job))
+	d.Add("Log (UTC)", EventLog(r.Soak, 30))
+	d.Add("Latest rounds against the first", driftTable(r.Soak))
 	d.Add("Trials", trialTable(r), demand(r.Train))
 	if r.Train == nil {
 		d.Add("Results", roleTable(r))
 	}
-	d.Add("Timeline", timeline(r))
+	d.Add("Nodes that stand out", outlierTable(r))
+	d.Add("Timeline", Timeline(r))
 	if r.Train == nil {
 		d.Add("During checkpoint bursts", burstTable(r))
 		d.Add("Latency by call", callTable(r))
 	}
 	d.Add("Data paths", pathTable(r))
 	d.Add("Paced roles", paceTable(r))
-	d.Add("Pauses over 500 ms", pauseTable(r))
+	if r.Soak == nil { // whose log has them
+		d.Add("Pauses over 500 ms", pauseTable(r))
+	}
 	d.Add("The host meanwhile", hostTable(r))
+	d.Add("The storage meanwhile", gaugeTable(r))
 	d.Add("What saturated first", saturation(r))
 	d.Add("Latency curves", curves(r)...)
 	d.Add("Notes", notes(r))
 	d.Add("Setting", setting(r))
+	if r.Soak != nil && len(r.Soak.Events) > 30 {
+		d.AddDetail("The whole log", EventLog(r.Soak, len(r.Soak.Events)))
+	}
+	d.AddDetail("Nodes", nodeTable(r))
 	d.AddDetail("Roles", settingsTable(r))
 	d.AddDetail("Telemetry", telemetryTable(r), unmeasured(r))
 	return d
@@ -42,7 +53,7 @@ func tone(r *result.Result) report.Tone {
 	switch {
 	case !r.Complete || len(r.FailedChecks) > 0:
 		return report.Bad
-	case len(pauses(r)) > 0 || len(cachedPhases(r)) > 0 || r.Train != nil && r.Train.Utilisation < r.Train.Target:
+	case len(pauses(r))+len(oddNodes(r)) > 0 || len(cachedPhases(r)) > 0 || r.Train != nil && r.Train.Utilisation < r.Train.Target:
 		return report.Warn
 	}
 	return report.Plain
@@ -53,7 +64,7 @@ func saturation(r *result.Result) (facts report.Facts) {
 	var quiet []string
 	var nothing string
 	for _, p := range r.Phases {
-		if p.Saturation.Resource == "none" {
+		if !p.Saturation.Found() {
 			quiet, nothing = append(quiet, p.Name), p.Saturation.Evidence
 		} else {
 			facts.Add(p.Name, p.Saturation.Evidence)
@@ -85,6 +96,9 @@ func notes(r *result.Result) (list report.List) {
 		} else if c != nil && c.Served {
 			add("The page cache served %s of the reads in %s: %s. Use direct I/O, or a working set larger than memory.", units.Percent(c.Ratio), p.Name, c.Evidence)
 		}
+		for _, name := range slices.Sorted(maps.Keys(p.UnreadGauges)) {
+			add("Gauge %s has no reading: %s.", name, p.UnreadGauges[name])
+		}
 		if p.Steps != nil && p.Steps.Partial {
 			add("Trial %s ended before a whole cycle of steps, so its utilisation is rough. Raise --for or lower --scale.", p.Name)
 		}
@@ -104,7 +118,7 @@ func notes(r *result.Result) (list report.List) {
 		add("Skipped %s: %s.", s.Name, s.Reason)
 	}
 	if r.Train != nil {
-		add("The GPUs are emulated, on one node. This is not an MLPerf result.")
+		add("The GPUs are emulated. This is not an MLPerf result.")
 	}
 	return append(list, r.Notes...)
 }
@@ -126,18 +140,18 @@ func setting(r *result.Result) (facts report.Facts) {
 		facts.Add("Files kept in", s.Kept)
 	}
 	var engines []string
-	var verified int64
 	for _, p := range r.Phases {
 		for _, role := range p.Roles {
-			if verified += role.Verified; role.Kind != "metadata" && !slices.Contains(engines, dataPath(role)) {
+			if role.Kind != "metadata" && !slices.Contains(engines, dataPath(role)) {
 				engines = append(engines, dataPath(role))
 			}
 		}
 	}
 	facts.Add("Engines", strings.Join(engines, "; "))
-	if verified > 0 {
+	if verified := Verified(r); verified > 0 {
 		facts.Add("Verified", units.Bytes(verified))
 	}
+	facts = append(facts, clusterFacts(r)...)
 	facts.Add("GPUs", strings.Join(r.Host.GPUs, ", "))
 	facts.Add("Host", fmt.Sprintf("%s, %s, Linux %s", r.Host.Name, units.Plural(r.Host.CPUs, "CPU"), r.Host.Kernel))
 	facts.Add("Run", fmt.Sprintf("%s by gpufeed %s", r.Started.Format("2006-01-02 15:04 MST"), r.Gpufeed))
@@ -154,7 +168,7 @@ func dataPath(r result.Role) string {
 func settingsTable(r *result.Result) report.Table {
 	t := report.Table{Header: []string{"Phase", "Role", "Workers", "Engine", "Access", "Block", "Depth", "Files", "Size"}}
 	eachRole(r, func(label string, _ result.Phase, role result.Role) {
-		t.Add(label, role.Name, units.Count(role.Ranks), dataPath(role), role.Access, units.BinaryBytes(role.Block),
+		t.Add(label, role.Name, units.Count(role.Workers), dataPath(role), role.Access, units.BinaryBytes(role.Block),
 			units.Count(role.Depth), units.Count(role.Files), units.BinaryBytes(role.WorkingSet))
 	})
 	return t

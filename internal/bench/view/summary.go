@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/gpufeed/gpufeed/internal/bench/result"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/text"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
@@ -16,10 +17,12 @@ func Summary(r *result.Result) string {
 	var parts []string
 	if !r.Complete {
 		parts = append(parts, "Partial result: "+r.Error+".")
-	} else if len(r.FailedChecks) > 0 {
+	} else if len(r.FailedChecks) > 0 && r.Soak == nil {
 		parts = append(parts, "Failed: "+r.FailedChecks[0]+".")
 	}
 	switch p, reader := contended(r); {
+	case r.Soak != nil:
+		parts = append(parts, soakAnswer(r))
 	case r.Job != nil && r.Job.Retained != nil:
 		parts = append(parts, jobAnswer(r.Job))
 	case r.Train != nil:
@@ -31,8 +34,14 @@ func Summary(r *result.Result) string {
 	}
 	if all := pauses(r); len(all) > 0 {
 		longest := slices.MaxFunc(all, func(a, b pause) int { return cmp.Compare(a.Seconds, b.Seconds) })
-		parts = append(parts, fmt.Sprintf("%s over 500 ms: %s waited up to %s.",
-			units.Plural(len(all), "pause"), longest.role, units.Seconds(longest.Seconds)))
+		count := len(all)
+		if r.Soak != nil {
+			count = r.Soak.Counts[result.EventPause]
+		}
+		parts = append(parts, fmt.Sprintf("%s over 500 ms: %s waited up to %s.", units.Plural(count, "pause"), longest.role, units.Seconds(longest.Seconds)))
+	}
+	if nodes := oddNodes(r); len(nodes) > 0 {
+		parts = append(parts, "Slower than the rest: "+cluster.Names(nodes)+".")
 	}
 	if cached := cachedPhases(r); len(cached) == len(r.Phases) && len(cached) > 0 {
 		parts = append(parts, "The page cache served this run, so it measured memory, not storage.")
@@ -118,6 +127,9 @@ func trainAnswer(r *result.Result) string {
 	case t.GPUsFed == nil:
 		return fmt.Sprintf("This storage keeps %s running %s %s.", units.Plural(t.GPUs, "GPU"), t.Workload, busy)
 	case *t.GPUsFed == 0:
+		if t.GPUs > 1 {
+			return fmt.Sprintf("This storage cannot feed %s, one for each rank, running %s: they are %s.", units.Plural(t.GPUs, "GPU"), t.Workload, busy)
+		}
 		return fmt.Sprintf("This storage cannot feed one GPU running %s: it is %s.", t.Workload, busy)
 	case t.AtLeast:
 		return fmt.Sprintf("This storage feeds at least %s running %s, %s.", units.Plural(*t.GPUsFed, "GPU"), t.Workload, busy)

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gpufeed/gpufeed/internal/bench/result"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/report"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
@@ -179,6 +180,9 @@ func pauseTable(r *result.Result) report.Table {
 	t := report.Table{Header: []string{"Phase", "Role", "At", "For", "Workers", "Remark"}}
 	for _, p := range pauses(r) {
 		var remarks []string
+		if len(p.Nodes) > 0 {
+			remarks = append(remarks, "on "+cluster.Names(p.Nodes))
+		}
 		if p.InBurst {
 			remarks = append(remarks, "during a burst")
 		}

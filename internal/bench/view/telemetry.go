@@ -24,7 +24,7 @@ func hostTable(r *result.Result) report.Table {
 		for i, p := range r.Phases {
 			highest := -1.0
 			for _, s := range p.Telemetry {
-				if s.Name == column[0] && s.Mean > highest {
+				if s.Name == column[0] && s.Limit == 0 && s.Mean > highest {
 					highest, cells[i] = s.Mean, format(s.Unit, s.Mean)
 				}
 			}
@@ -35,6 +35,18 @@ func hostTable(r *result.Result) report.Table {
 		t.Header = append(t.Header, column[1])
 		for i, cell := range cells {
 			t.Rows[i] = append(t.Rows[i], cell)
+		}
+	}
+	return t
+}
+
+func gaugeTable(r *result.Result) report.Table {
+	t := report.Table{Header: []string{"Phase", "Gauge", "Mean", "Peak", "Limit", "Peak of limit"}}
+	for _, p := range r.Phases {
+		for _, s := range p.Telemetry {
+			if s.Limit > 0 {
+				t.Add(p.Name, s.Name, units.Digits(s.Mean), units.Digits(s.Peak), units.Digits(s.Limit), units.Percent(s.Peak/s.Limit))
+			}
 		}
 	}
 	return t

@@ -56,7 +56,7 @@ func TestCompare(t *testing.T) {
 		t.Errorf("a result against itself: %+v, %v", c, err)
 	}
 	after.Phases[0].Roles[0].BytesPerSecond *= 3
-	after.Phases[0].Roles[0].Ranks = 9
+	after.Phases[0].Roles[0].Workers = 9
 	after.Phases[0].PageCache = &result.PageCache{Served: true}
 	_, d, err := Compare(before, after)
 	testkit.Must(t, err)

@@ -7,14 +7,15 @@ phases:
   - name: alone
     for: 12s
     roles:
-      - &readers {role: dataset, workers: 70%, block: 64KiB, depth: 4}
+      # Under a launcher the roles go to different hosts, or to different ranks of one host.
+      - &readers {role: dataset, workers: 70%, hosts: 70%, block: 64KiB, depth: 4}
 
   - name: with-checkpoints
     for: 21s
     roles:
       - *readers
       # The writers start together, write for 40% of each period, then fsync.
-      - &writers {role: checkpoint, workers: 30%, block: 1MiB, size: 50%, duty: 40%}
+      - &writers {role: checkpoint, workers: 30%, hosts: 30%, block: 1MiB, size: 50%, duty: 40%}
 
   - name: all-roles
     for: 21s
