@@ -3,6 +3,7 @@
 package watch_test
 
 import (
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -60,6 +61,8 @@ func TestAttachNamesPlantedStalls(t *testing.T) {
 		"healthy reads": {planted("--sample", "block", "--source", reads.Dir+"/big", "--step", "0.1"), 2, "none", "none", 0},
 		"healthy CPU":   {planted("--burn", "0.005", "--workers", "1", "--step", "0.1"), 1, "none", "none", 0},
 		"saves":         {planted("--save", writes.Dir+"/model.pt"), 2, "checkpoint", "", 0},
+		"collective":    {lookalike("collective", server.URL), 0, "none", "none", 0},
+		"backward":      {lookalike("backward", server.URL), 0, "none", "none", 0},
 		"uploader":      {lookalike("uploader", server.URL), 0, "none", "none", 0},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -79,13 +82,30 @@ func TestAttachNamesPlantedStalls(t *testing.T) {
 
 func TestAttachFindsTheSlowRankUnderTorchrun(t *testing.T) {
 	fast, slow := slowServer(t, 0).URL, slowServer(t, 100*time.Millisecond).URL
-	for verdict, second := range map[string]string{"none": fast, "network": slow} {
-		t.Run(verdict, func(t *testing.T) {
-			job := start(t, slices.Insert(script("ranks.py", fast, second), 1, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"))
-			defer func() { _, _ = job.Process.Signal(syscall.SIGTERM), job.Wait() }() // the ranks have groups of their own
+	for name, c := range map[string]struct {
+		ranks   []string
+		verdict string
+		lost    float64
+	}{
+		"healthy":       {[]string{fast, fast}, "none", 0},
+		"a slow loader": {[]string{fast, slow}, "network", 0.5},
+		"a slow step":   {[]string{"0.01", "0.1"}, "none", 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			job := start(t, slices.Insert(script("ranks.py", c.ranks...), 1, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"))
+			defer func() { // each rank has a group of its own
+				family := maps.Collect(live.Threads(job.Process.Pid))
+				end(job)
+				for member := range family {
+					if member != job.Process.Pid {
+						_ = syscall.Kill(member, syscall.SIGKILL)
+					}
+				}
+			}()
+			time.Sleep(time.Second)
 			for _, wrapper := range [][]string{nil, withoutSyscall(t, job.Process.Pid)} {
 				r := attach(t, pid(job), "4s", wrapper...)
-				if expect(t, r, verdict, 0); len(r.Ranks) != 2 || verdict != "none" && *r.SlowestRank != 1 {
+				if expect(t, r, c.verdict, c.lost); len(r.Ranks) != 2 || c.lost > 0 && r.Ranks[0].LostSeconds > r.Ranks[1].LostSeconds/4 {
 					t.Errorf("the ranks are %+v", r.Ranks)
 				}
 			}

@@ -2,6 +2,7 @@ package profile
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/host"
@@ -111,6 +112,9 @@ func (j *judge) rule(inquire bool) ruling {
 
 // inquire returns what the fetchers are doing, if they can be the reason for a wait.
 func (j *judge) inquire(wait sampler.Wait) recording.Shares {
+	if wait == sampler.OnLock && slices.ContainsFunc(j.loader.Engines, j.atWork) {
+		return nil
+	}
 	if j.workers == 0 {
 		sample, _ := j.sampler.Helper(j.PID, j.PID)
 		j.learn(sample)
@@ -128,6 +132,11 @@ func (j *judge) inquire(wait sampler.Wait) recording.Shares {
 		return shares
 	}
 	return nil
+}
+
+// atWork reports whether one of the rank's threads is doing anything but wait for a task.
+func (j *judge) atWork(tid int) bool {
+	return !slices.Contains([]sampler.Wait{sampler.OnLock, sampler.Gone, sampler.Hidden}, j.sampler.Thread(j.PID, tid).Wait)
 }
 
 // lookAtWorkers samples a few workers. To find the one that owes a batch, it passes over idle ones.

@@ -1,7 +1,10 @@
 package sampler
 
 import (
+	"encoding/binary"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/recording"
@@ -72,6 +75,7 @@ func (s *Sampler) search(members []member, except int) (Sample, bool) {
 		p := s.process(m.pid)
 		g, t := s.look(p, m.tid), p.thread(s.root, m.tid)
 		switch {
+		case g.state == busy && g.Shares.Of(recording.Network) > 0 && s.serves(p, t):
 		case g.state == busy:
 			members[0], members[i] = m, members[0]
 			return g.Sample, true
@@ -83,4 +87,38 @@ func (s *Sampler) search(members []member, except int) (Sample, bool) {
 		}
 	}
 	return napping, napping.Shares != nil
+}
+
+// serves reports whether a thread that waits on sockets is a server's loop, and so no fetcher. Gloo and
+// NCCL each keep one on their connections to the other ranks, and often leave it unnamed.
+func (s *Sampler) serves(p *process, t *thread) bool {
+	var fds []int
+	text, err := s.read(t, "syscall")
+	switch c, _ := parseCall(text); {
+	case err != nil: // it may poll any of the process's sockets, but a pool's thread also parks
+		if wchan, _ := s.read(t, "wchan"); mentions(wchan, "poll", "select") && s.now.Sub(t.parked) > time.Minute {
+			fds = p.ownSockets(s)
+		}
+	case kindOf(c.number) == epolls:
+		fds = p.epolled(s, int(c.args[0]))
+	case kindOf(c.number) == polls:
+		for entry := range slices.Chunk(p.memory(s, c.args[0], 8*int(min(c.args[1], mostPolled))), 8) {
+			if len(entry) == 8 {
+				fds = append(fds, int(int32(binary.NativeEndian.Uint32(entry))))
+			}
+		}
+	}
+	if len(fds) < 2 {
+		return false
+	}
+	return slices.ContainsFunc(fds, func(fd int) bool {
+		inode, isSocket := strings.CutPrefix(p.link(s, "fd/"+strconv.Itoa(fd)), "socket:[")
+		if !isSocket {
+			return false
+		}
+		inode = strings.TrimSuffix(inode, "]")
+		s.peer(p, inode) // which reads the table if it is due
+		peer, known := p.network.peers[inode]
+		return known && peer == "" || p.network.peers == nil
+	})
 }

@@ -1,6 +1,9 @@
 """Jobs without PyTorch whose threads are easy to misjudge from outside."""
 
+import ctypes
 import os
+import select
+import socket
 import sys
 import threading
 import time
@@ -40,6 +43,35 @@ def uploader(url):
     threading.Thread(target=upload, daemon=True).start()
     while True:
         threading.Event().wait(0.05)
+
+
+def connect(url):
+    host, port = url.removeprefix("http://").split(":")
+    return socket.create_connection((host, port))
+
+
+def collective(url):
+    """Healthy: the step waits on a lock while an unnamed thread serves the other ranks, as NCCL's does."""
+    sockets, poll = [connect(url), socket.create_server(("127.0.0.1", 0))], select.poll()
+    for s in sockets:
+        poll.register(s, select.POLLIN)
+    threading.Thread(target=poll.poll, daemon=True).start()
+    while True:
+        threading.Event().wait(0.05)
+
+
+def backward(url):
+    """Healthy: the step waits for the backward pass while a logger's thread sits on its connection."""
+
+    def compute():
+        end = time.monotonic() + 0.05
+        while time.monotonic() < end:
+            pass
+
+    threading.Thread(target=connect(url).recv, args=[1], daemon=True).start()
+    engine = ThreadPoolExecutor(1, initializer=lambda: ctypes.CDLL(None).prctl(15, b"pt_autograd_0"))
+    while True:
+        engine.submit(compute).result()
 
 
 def reader(path):

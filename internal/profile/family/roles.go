@@ -9,10 +9,11 @@ import (
 	"github.com/gpufeed/gpufeed/internal/launch"
 )
 
-// The names that PyTorch gives its loader's threads, since 2.5.
+// The names that PyTorch gives its threads, since 2.5.
 const (
-	workerName = "pt_data_worker"
-	pinnerName = "pt_data_pin"
+	workerName   = "pt_data_worker"
+	pinnerName   = "pt_data_pin"
+	enginePrefix = "pt_autograd"
 )
 
 // Rank is a training process.
@@ -169,6 +170,8 @@ type Loader struct {
 	Workers []int
 	// Pinner is the thread that pins batches, or 0.
 	Pinner int
+	// Engines are the threads that run the backward pass, for which the rank also waits.
+	Engines []int
 }
 
 // LoaderOf finds a rank's workers, whether forked, spawned or the children of a fork server.
@@ -182,6 +185,8 @@ func LoaderOf(root host.Root, rank int) (l Loader) {
 			l.Workers = append(l.Workers, pid)
 		case pid == rank && name == pinnerName:
 			l.Pinner = tid
+		case pid == rank && strings.HasPrefix(name, enginePrefix):
+			l.Engines = append(l.Engines, tid)
 		}
 	}
 	return l
