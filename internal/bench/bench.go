@@ -217,7 +217,7 @@ func (s *session) runPhases(ctx context.Context, phases []scenario.Phase) error 
 // entrust leaves the result so far with the rank that reports if rank 0 is lost.
 func (s *session) entrust() {
 	s.result.Storage = s.storage()
-	s.Group.Entrust(s.result)
+	s.Group.Entrust(result.Kind, s.result)
 }
 
 // finish completes the result, delivers it and cleans up.
@@ -233,7 +233,7 @@ func (s *session) finish(err error) (*result.Result, error) {
 		return nil, errors.Join(err, s.cleanUp())
 	}
 	r := s.result
-	if s.Group.Leads() || !s.Group.Entrusted(r) {
+	if s.Group.Leads() || !s.Group.Entrusted(result.Kind, r) {
 		r.Storage, r.Host.GPUs = s.storage(), s.devices.names
 	}
 	if troubleOf(err) == wrongData {

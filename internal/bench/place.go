@@ -80,7 +80,7 @@ func (s *session) locate(p *place, dir string) error {
 		mounts, _ := host.Live.Mounts(0)
 		p.mount, _ = mounts.Containing(resolved)
 	}
-	p.Storage = result.Storage{Dir: absolute, Mount: p.mount.Point, FileSystem: p.mount.Type, ServerCache: s.ServerCache}
+	p.Storage = result.Storage{Dir: absolute, Mount: p.mount.Point, FileSystem: p.mount.Type, InMemory: p.mount.InMemory(), ServerCache: s.ServerCache}
 	if p.mount.Type == "zfs" {
 		s.note("ZFS caches in its own ARC, which gpufeed can neither empty nor see. Give its size as --server-cache.")
 	}

@@ -52,6 +52,12 @@ func troubleOf(err error) trouble {
 	return 0
 }
 
+// StorageFailed reports whether a run ended because the storage returned an
+// error or wrong data, or stopped answering.
+func StorageFailed(err error) bool {
+	return slices.Contains([]trouble{fault, wrongData, timeout}, troubleOf(err))
+}
+
 // together runs work on every rank. If it fails on any, it fails on all.
 func (s *session) together(ctx context.Context, work func(context.Context) error) error {
 	err := s.Group.Together(ctx, func(ctx context.Context) error { return outcome(ctx, work(ctx)) })

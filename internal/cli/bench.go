@@ -5,13 +5,8 @@ import (
 	"context"
 	"errors"
 	"io"
-	"os"
-	"os/signal"
-	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -24,7 +19,7 @@ import (
 	"github.com/gpufeed/gpufeed/internal/text"
 )
 
-func benchCommands() []*cobra.Command {
+func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench [SCENARIO] --dir DIR [-- CMD...]",
 		Short: "Measure storage under the real mix of reads, checkpoints and metadata",
@@ -75,7 +70,7 @@ role in your scenario missed its p99 bound.`,
 		}
 		return err
 	}
-	return []*cobra.Command{cmd}
+	return cmd
 }
 
 func (f *benchFlags) run(cmd *cobra.Command, name string) error {
@@ -100,26 +95,18 @@ func (f *benchFlags) run(cmd *cobra.Command, name string) error {
 		}
 		return err
 	}
-	place, err := f.ranks.place()
-	if err != nil {
-		return err
+	if sc.Soak != nil { // a day's work must not hang on a terminal
+		f.outputs.orDefault("soak", ".json")
 	}
-	if sc.Soak != nil && len(f.outputs) == 0 { // a day's work must not hang on a terminal
-		f.outputs = []string{"gpufeed-soak-" + time.Now().Format("20060102-150405") + ".json"}
-		if writable(f.outputs[0]) != nil {
-			f.outputs[0] = filepath.Join(os.TempDir(), f.outputs[0])
-		}
-	}
-	if err := f.outputs.check(name); err != nil && place.Rank == 0 {
+	if err := f.ranks.checkOutputs(f.outputs, name); err != nil {
 		return err
 	}
 	dir := cmp.Or(f.Dir, sc.FirstDir())
 	if dir == "" {
 		return bench.ErrNoDir
 	}
-	ctx, stop := untilSignal(cmd)
+	ctx, stop := untilCleanedUp(cmd)
 	defer stop()
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // a closed pipe must not stop the cleaning up
 	return f.ranks.together(ctx, cmd, dir, func(group *cluster.Group) error {
 		f.Group = group
 		return f.measure(ctx, cmd, sc)

@@ -42,6 +42,15 @@ func (f *rankFlags) place() (cluster.Place, error) {
 	return place, nil
 }
 
+// checkOutputs checks them on rank 0, which saves them.
+func (f *rankFlags) checkOutputs(o outputs, input string) error {
+	place, err := f.place()
+	if err != nil || place.Rank != 0 {
+		return err
+	}
+	return o.check(input)
+}
+
 // together meets the other ranks in dir, and runs work on each. The work prints
 // only where the group Speaks. All ranks then exit with rank 0's code, and not
 // before it has spoken, since launchers kill the rest when one rank fails.

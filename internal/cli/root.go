@@ -30,7 +30,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(runCommand(), reportCommand(), compareCommand())
-	root.AddCommand(slices.Concat(watchCommands(), benchCommands(), gdsCommands(), packCommands(), checkpointCommands())...)
+	root.AddCommand(slices.Concat(watchCommands(), []*cobra.Command{benchCommand(), qualifyCommand()}, gdsCommands(), packCommands(), checkpointCommands())...)
 	root.AddCommand(versionCommand())
 	return root
 }

@@ -22,6 +22,20 @@ func (o *outputs) flag(cmd *cobra.Command) {
 	cmd.Flags().StringArrayVarP((*[]string)(o), "output", "o", nil, "also save the result to this `file`: JSON, or by its ending .html or .txt")
 }
 
+// orDefault names a file with each ending if the user named none: in the working folder, if that can be written.
+func (o *outputs) orDefault(command string, endings ...string) {
+	if len(*o) > 0 {
+		return
+	}
+	name := "gpufeed-" + command + "-" + time.Now().Format("20060102-150405")
+	if writable(name) != nil {
+		name = filepath.Join(os.TempDir(), name)
+	}
+	for _, ending := range endings {
+		*o = append(*o, name+ending)
+	}
+}
+
 // check makes sure, before any long work, that saving will work and will destroy neither a device nor the input.
 func (o outputs) check(input string) error {
 	for _, path := range o {

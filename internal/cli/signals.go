@@ -18,3 +18,9 @@ func untilSignal(cmd *cobra.Command) (context.Context, context.CancelFunc) {
 	context.AfterFunc(ctx, stop)
 	return ctx, stop
 }
+
+// untilCleanedUp is untilSignal for a command that has files to remove even if its output is a closed pipe.
+func untilCleanedUp(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return untilSignal(cmd)
+}

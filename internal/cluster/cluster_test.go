@@ -131,14 +131,14 @@ func TestADeadRankIsNamedOnceAndTheRestGoOn(t *testing.T) {
 
 func TestTheDeputySpeaksForALostLeader(t *testing.T) {
 	groups := meet(t, t.TempDir(), 3, nil)
-	groups[0].Entrust("so far")
-	testkit.Eventually(t, "the deputy to hear", func() bool { return groups[1].Entrusted(new(string)) })
+	groups[0].Entrust("result", "so far")
+	testkit.Eventually(t, "the deputy to hear", func() bool { return groups[1].Entrusted("result", new(string)) })
 	groups[0].Close()
 	for _, err := range everywhere(2, func(i int) error { return groups[i+1].Together(t.Context(), untilStopped) }) {
 		wantError(t, err, "rank 0 on", "died")
 	}
 	var left string
-	if !groups[1].Speaks() || groups[2].Speaks() || !groups[1].Entrusted(&left) || left != "so far" {
+	if !groups[1].Speaks() || groups[2].Speaks() || !groups[1].Entrusted("result", &left) || left != "so far" {
 		t.Errorf("rank 1 speaks: %v, rank 2: %v, with %q", groups[1].Speaks(), groups[2].Speaks(), left)
 	}
 }

@@ -45,7 +45,7 @@ type Group struct {
 	blamed  int // how many of the losses have already failed some work
 	round   int // of Together
 	halts   map[int]*RankError
-	trusted []byte
+	trusted map[string][]byte // by topic
 	closed  bool
 }
 
@@ -65,7 +65,8 @@ func Alone() *Group {
 func newGroup(p Place, patience time.Duration) *Group {
 	return &Group{
 		Place: p, Patience: patience, clock: clock{born: time.Now()},
-		changed: make(chan struct{}), links: map[int]*link{}, mail: map[string][]letter{}, halts: map[int]*RankError{},
+		changed: make(chan struct{}), links: map[int]*link{}, mail: map[string][]letter{},
+		halts: map[int]*RankError{}, trusted: map[string][]byte{},
 	}
 }
 
@@ -147,22 +148,22 @@ func (g *Group) Losses() Losses {
 }
 
 // Entrust leaves v with rank 0's deputy, to be reported if rank 0 is lost.
-func (g *Group) Entrust(v any) {
+func (g *Group) Entrust(topic string, v any) {
 	if !g.Leads() {
 		return
 	}
 	if l := g.link(g.deputy()); l != nil {
-		if f, err := newFrame(kindTrust, "", v); err == nil {
+		if f, err := newFrame(kindTrust, topic, v); err == nil {
 			_ = l.send(f) // a failure is reported as that rank's loss
 		}
 	}
 }
 
 // Entrusted fills v with what rank 0 last left here, if it left anything.
-func (g *Group) Entrusted(v any) bool {
+func (g *Group) Entrusted(topic string, v any) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return json.Unmarshal(g.trusted, v) == nil
+	return json.Unmarshal(g.trusted[topic], v) == nil
 }
 
 // Close leaves the group. Ranks that are still at work take that as a loss.
@@ -241,7 +242,7 @@ func (g *Group) handle(from int, l *link, f frame) (err error) {
 			g.update(func() { g.losses = append(g.losses, loss) })
 		}
 	case kindTrust:
-		g.update(func() { g.trusted = f.body })
+		g.update(func() { g.trusted[f.topic] = f.body })
 	default:
 		err = errors.New("unknown message")
 	}

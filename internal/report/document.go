@@ -21,6 +21,20 @@ func (d *Document) AddDetail(title string, blocks ...Block) {
 	d.add(Section{Title: title, Detail: true}, blocks)
 }
 
+// Append adds the whole of another document as one detail.
+func (d *Document) Append(title string, other Document) {
+	blocks := []Block{Paragraph(other.Answer)}
+	for _, s := range other.Sections {
+		blocks = append(append(blocks, heading(s.Title)), s.Blocks...)
+	}
+	d.AddDetail(title, blocks...)
+}
+
+// heading titles a section of an appended document.
+type heading string
+
+func (h heading) empty() bool { return h == "" }
+
 func (d *Document) add(s Section, blocks []Block) {
 	for _, b := range blocks {
 		if b != nil && !b.empty() {

@@ -16,11 +16,12 @@ var ErrNotResult = errors.New("not a saved gpufeed bench result")
 
 const sizeLimit = 512 << 20
 
-var mark = regexp.MustCompile(`"kind"\s*:\s*"` + Kind + `"`)
-
 // Load reads a saved result. For a folder, or a file of another kind, the error
 // is ErrNotResult.
-func Load(path string) (*Result, error) {
+func Load(path string) (*Result, error) { return LoadKind[Result](path, Kind) }
+
+// LoadKind is Load for another kind of saved JSON that holds results.
+func LoadKind[T any](path, kind string) (*T, error) {
 	if info, err := os.Stat(path); err == nil && info.IsDir() {
 		return nil, fmt.Errorf("%s: %w", path, ErrNotResult)
 	}
@@ -28,7 +29,7 @@ func Load(path string) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := Decode(data)
+	r, err := decode[T](data, kind)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -37,8 +38,10 @@ func Load(path string) (*Result, error) {
 
 // Decode reads a result from JSON. Lines around it, such as a pasted prompt or
 // progress caught by 2>&1, are passed over.
-func Decode(data []byte) (*Result, error) {
-	if !mark.Match(data) {
+func Decode(data []byte) (*Result, error) { return decode[Result](data, Kind) }
+
+func decode[T any](data []byte, kind string) (*T, error) {
+	if !regexp.MustCompile(`"kind"\s*:\s*"` + kind + `"`).Match(data) {
 		return nil, ErrNotResult
 	}
 	for line := range bytes.Lines(data) {
@@ -47,15 +50,22 @@ func Decode(data []byte) (*Result, error) {
 		}
 		data = data[len(line):]
 	}
-	var r Result
-	err := json.NewDecoder(bytes.NewReader(data)).Decode(&r)
+	var mark struct {
+		Schema int
+		Kind   string
+	}
+	var r T
+	err := json.NewDecoder(bytes.NewReader(data)).Decode(&mark)
 	switch {
-	case r.Schema > Schema:
-		return nil, fmt.Errorf("the result has schema %d, and this gpufeed reads %d; use a newer one", r.Schema, Schema)
-	case err != nil:
-		return nil, fmt.Errorf("the result is damaged or cut short: %w", err)
-	case r.Kind != Kind || r.Schema != Schema:
+	case mark.Schema > Schema:
+		return nil, fmt.Errorf("the result has schema %d, and this gpufeed reads %d; use a newer one", mark.Schema, Schema)
+	case err == nil && (mark.Kind != kind || mark.Schema != Schema):
 		return nil, ErrNotResult
+	case err == nil:
+		err = json.NewDecoder(bytes.NewReader(data)).Decode(&r)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the result is damaged or cut short: %w", err)
 	}
 	return &r, nil
 }

@@ -58,6 +58,7 @@ type Storage struct {
 	Dir        string  `json:"dir"`
 	Mount      string  `json:"mount,omitempty"`
 	FileSystem string  `json:"file_system,omitempty"`
+	InMemory   bool    `json:"in_memory,omitempty"`
 	WorkingSet int64   `json:"working_set_bytes"`
 	Stripe     *Stripe `json:"stripe,omitempty"`
 	// ServerCache is what the user declared, not a measurement.

@@ -47,9 +47,8 @@ func nodeTable(r *result.Result) report.Table {
 	return t
 }
 
-// clusterFacts say who ran the benchmark, and how well in step.
-func clusterFacts(r *result.Result) (facts report.Facts) {
-	c := r.Cluster
+// ClusterFacts say who took part, if there was more than one process.
+func ClusterFacts(c *result.Cluster) (facts report.Facts) {
 	if c == nil {
 		return nil
 	}
@@ -67,14 +66,19 @@ func clusterFacts(r *result.Result) (facts report.Facts) {
 	if len(c.Nodes) > 1 {
 		facts.Add("Clocks", fmt.Sprintf("at most %s from rank 0's (%s), which was allowed for", units.Seconds(math.Abs(furthest.ClockOffset)), furthest.Name))
 	}
+	return facts
+}
+
+// burstSpread says how well the ranks kept in step, if several wrote checkpoints.
+func burstSpread(r *result.Result) string {
 	var spread float64
 	eachRole(r, func(_ string, _ result.Phase, role result.Role) {
 		for _, b := range role.Bursts {
 			spread = max(spread, b.Spread)
 		}
 	})
-	if spread > 0 {
-		facts.Add("Bursts", "started within "+units.Seconds(spread)+" of each other")
+	if spread == 0 {
+		return ""
 	}
-	return facts
+	return "started within " + units.Seconds(spread) + " of each other"
 }

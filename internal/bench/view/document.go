@@ -151,7 +151,8 @@ func setting(r *result.Result) (facts report.Facts) {
 	if verified := Verified(r); verified > 0 {
 		facts.Add("Verified", units.Bytes(verified))
 	}
-	facts = append(facts, clusterFacts(r)...)
+	facts = append(facts, ClusterFacts(r.Cluster)...)
+	facts.Add("Bursts", burstSpread(r))
 	facts.Add("GPUs", strings.Join(r.Host.GPUs, ", "))
 	facts.Add("Host", fmt.Sprintf("%s, %s, Linux %s", r.Host.Name, units.Plural(r.Host.CPUs, "CPU"), r.Host.Kernel))
 	facts.Add("Run", fmt.Sprintf("%s by gpufeed %s", r.Started.Format("2006-01-02 15:04 MST"), r.Gpufeed))
