@@ -29,7 +29,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(runCommand(), reportCommand(), compareCommand())
+	root.AddCommand(runCommand(), withHistory(reportCommand()), compareCommand())
 	root.AddCommand(slices.Concat(watchCommands(), []*cobra.Command{benchCommand(), qualifyCommand()}, gdsCommands(), packCommands(), checkpointCommands())...)
 	root.AddCommand(versionCommand())
 	return root
