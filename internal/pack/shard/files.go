@@ -216,8 +216,7 @@ func (d *Files) load(samples []sample, buffer []byte, openAtOnce int) {
 			if s.err = err; err != nil {
 				continue
 			}
-			reader.Prefetch()
-			if open = append(open, read{reader, m.data, s}); len(open) == openAtOnce {
+			if open = append(open, read{reader, m.data, s}); !reader.Prefetch() || len(open) == openAtOnce {
 				drain()
 			}
 		}

@@ -92,9 +92,9 @@ func (t *Tree) Open(f *File) (*Reader, error) {
 	return r, nil
 }
 
-// Prefetch starts reading the file into the page cache and returns at once.
-// Not on FUSE, where many servers bypass that cache and would be asked twice.
-func (r *Reader) Prefetch() {
+// Prefetch starts reading the file into the page cache, and reports whether it did.
+// It does not on FUSE, where many servers bypass that cache and would be asked twice.
+func (r *Reader) Prefetch() bool {
 	h := &r.tree.handles
 	h.probe.Do(func() {
 		var stat unix.Statfs_t
@@ -103,6 +103,7 @@ func (r *Reader) Prefetch() {
 	if r.file.Size > 0 && !h.onFUSE {
 		_ = unix.Fadvise(r.fd, 0, r.file.Size, unix.FADV_WILLNEED)
 	}
+	return !h.onFUSE
 }
 
 // Read gives io.EOF only if the file is still what the scan saw.

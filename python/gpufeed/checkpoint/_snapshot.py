@@ -185,7 +185,10 @@ class Overlap:
     def _run(self, finish: Callable[[str | None], None]) -> None:
         problem = None
         try:
-            if not self._copy_and_check():
+            # A new thread's device is 0, and waiting there could make a context on another's GPU.
+            with torch.cuda.device(next(iter(self._copied), -1)):
+                unchanged = self._copy_and_check()
+            if not unchanged:
                 problem = (
                     "a parameter or optimizer tensor changed between save() and "
                     "optimizer.step(); change it before saving, or leave out optimizer="
