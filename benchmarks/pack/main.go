@@ -17,6 +17,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,8 +42,7 @@ type measurement struct {
 
 func main() {
 	rounds := flag.Int("rounds", 3, "times to run each contender, in turn")
-	only := flag.String("only", "", "run only the contenders whose names contain this")
-	batch := flag.String("batch", "256", "documents in each call of the bare encoder")
+	only := flag.String("only", "", "run only the contenders whose names match this regular expression")
 	flag.Parse()
 	input := flag.Arg(1)
 	var contenders []contender
@@ -58,9 +58,9 @@ func main() {
 		defer mount.Close()
 		contenders = smallFiles(mount.Dir)
 	case "tokens":
-		contenders = []contender{
-			gpufeed("gpufeed", input, "--to", "megatron", "--tokenizer", flag.Arg(2), "--python", testkit.Python()),
-			peer("encode_batch_fast", func(string) []string { return []string{"encoder", input, flag.Arg(2), *batch} }),
+		contenders = []contender{gpufeed("gpufeed", input, "--to", "megatron", "--tokenizer", flag.Arg(2), "--python", testkit.Python())}
+		for _, batch := range []string{"32", "512"} { // small batches stay in the CPU's cache, and large ones share out evenly
+			contenders = append(contenders, peer("encode_batch_fast of "+batch, func(string) []string { return []string{"encoder", input, flag.Arg(2), batch} }))
 		}
 	case "scale":
 		for _, count := range []int{100_000, 1_000_000} {
@@ -78,7 +78,8 @@ func main() {
 	default:
 		log.Fatal("choose cold, slow, tokens, scale or large; see the top of benchmarks/pack/main.go")
 	}
-	race(slices.DeleteFunc(contenders, func(c contender) bool { return !strings.Contains(c.name, *only) }), *rounds, before)
+	chosen := must(regexp.Compile(*only))
+	race(slices.DeleteFunc(contenders, func(c contender) bool { return !chosen.MatchString(c.name) }), *rounds, before)
 }
 
 // race prints each contender's median, and its time as a multiple of the first's.
