@@ -2,13 +2,15 @@
 
     python benchmarks/checkpoint/measure.py DIR [stall] [drain] [memory] [load]
 
-The defaults make 3.94 GiB of state. With no GPU, try --layers 7 --tokens 8 --steps 3.
+The defaults make 3.94 GiB of state. With no GPU, try --layers 7 --tokens 8 --steps 3, and
+leave the writers a core with OMP_NUM_THREADS, as a job on a GPU does.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import itertools
 import mmap
 import os
@@ -127,8 +129,8 @@ def stall(job):
     os.environ.update(MASTER_ADDR="127.0.0.1", GLOO_SOCKET_IFNAME="lo")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     steps = job.args.steps
-    baselines = [job.window(lambda: None, steps)[1] for _ in range(2)]
-    baseline = statistics.mean(baselines)
+    baselines = [job.window(lambda: None, steps)[1] for _ in range(job.args.repeats)]
+    baseline = statistics.median(baselines)
     print(f"{steps} steps with no save: {min(baselines):.3f} to {max(baselines):.3f} s")
     noise = max(max(baselines) - min(baselines), 0.001)
     print(f"in the ratios, a loss below that spread counts as {noise:.3f} s")
@@ -245,7 +247,8 @@ def load(job):
         del result
         return seconds
 
-    disk = disk_rate(pt, job.size, write=False)
+    repeats = range(job.args.repeats)
+    disk = statistics.median(disk_rate(pt, job.size, write=False) for _ in repeats)
     print(f"the disk reads {disk / GIB:.2f} GiB/s")
     for peer, target, path, theirs in (
         ("torch.load", 5, pt, lambda: torch.load(pt, map_location=where, weights_only=True)),
@@ -256,14 +259,17 @@ def load(job):
             peer: theirs,
             "gpufeed.load": lambda p=path: gpufeed.load(p, where),
         }.items():
-            cold = timed(read, path, cold=True)
-            times[name] = statistics.median(timed(read, path, cold=False) for _ in range(3))
+            cold = statistics.median(timed(read, path, cold=True) for _ in repeats)
+            times[name] = statistics.median(timed(read, path, cold=False) for _ in repeats)
             share = job.size / cold / disk
             print(
                 f"{name:13} cold {cold:.3f} s ({share:.0%} of the disk), cached {times[name]:.3f} s"
             )
         ratio = times[peer] / times["gpufeed.load"]
         print(f"cached, by {last_load().method}: {ratio:.1f}x {peer}'s speed (target {target}x)")
+        direct = functools.partial(gpufeed.load, path, where, method="o_direct")
+        cold = statistics.median(timed(direct, path, cold=True) for _ in repeats)
+        print(f"with o_direct, cold {cold:.3f} s ({job.size / cold / disk:.0%} of the disk)")
     job.clear()
 
 

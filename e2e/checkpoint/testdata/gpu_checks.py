@@ -100,7 +100,7 @@ def every_method_loads_the_same():
     torch.save(state, "b.pt")
     safetensors.torch.save_file(state, "b.safetensors")
     for name in ("b.pt", "b.safetensors"):
-        for method in ("auto", "pread", "cufile")[: 3 if DEVICE == "cuda" else 2]:
+        for method in ("auto", "pread", "o_direct", "cufile")[: 4 if DEVICE == "cuda" else 3]:
             try:
                 assert_equal(gpufeed.load(name, DEVICE, method=method), state)
                 print(last_load())

@@ -119,8 +119,8 @@ def load(
     """Load a torch.save or safetensors file, with every tensor on `device` if one is given.
 
     `verify` compares the file with its checksums, which torch.load ignores. `method` is
-    "pread", "cufile", or "auto" for cuFile only where it is proven to bypass host memory.
-    `last_load()` says which was used.
+    "pread", "o_direct" for that without the page cache, "cufile", or "auto" for cuFile only
+    where it is proven to bypass host memory. `last_load()` says which was used.
     """
     from gpufeed.checkpoint import _load
 

@@ -15,11 +15,12 @@ from typing import Any, Callable
 
 import torch
 
-from gpufeed.checkpoint import _crc, _cuda, _cufile, _transfer
+from gpufeed.checkpoint import _crc, _cuda, _cufile, _direct, _transfer
+from gpufeed.checkpoint._direct import Source
 from gpufeed.checkpoint._go import CheckpointError
 from gpufeed.checkpoint._image import host_view, tensor_bytes
 
-_PIECE = 4 << 20
+_PIECE = (4 << 20) - _direct.SLACK  # torch rounds a pinned buffer up to a power of two
 _DIRECT_PIECE = 16 << 20
 _THREADS = 8
 _HUGE_PAGE = 2 << 20
@@ -64,8 +65,8 @@ _libc = ctypes.CDLL(None)
 
 
 def check_method(method: str) -> None:
-    if method not in ("auto", "pread", "cufile"):
-        raise ValueError(f"method must be 'auto', 'pread' or 'cufile', not {method!r}")
+    if method not in ("auto", "pread", "o_direct", "cufile"):
+        raise ValueError(f"method must be 'auto', 'pread', 'o_direct' or 'cufile', not {method!r}")
 
 
 def fill(fd: int, path: str, spans: list[Span], method: str) -> tuple[str, str]:
@@ -76,17 +77,22 @@ def fill(fd: int, path: str, spans: list[Span], method: str) -> tuple[str, str]:
     if method == "cufile" and not any(device.type == "cuda" for device in groups):
         raise ValueError("method='cufile' needs a CUDA device")
     used = "pread", "the tensors are in host memory"
-    for device, group in groups.items():
-        if device.type == "cuda":
-            used = _fill_gpu(fd, path, group, device, method)
-        else:
-            batches = _batches(group, _PIECE)
-            _in_parallel(batches, lambda share: _read_to_host(fd, share))
-            _compare(batches)
+    with _direct.source(fd, method == "o_direct") as source:
+        for device, group in groups.items():
+            if device.type == "cuda":
+                used = _fill_gpu(source, path, group, device, method)
+            else:
+                batches = _batches(group, _PIECE)
+                _in_parallel(batches, lambda share: _read_to_host(source, share))
+                _compare(batches)
+    if method == "o_direct":
+        return used[0], "with O_DIRECT, as asked" if source.direct else "O_DIRECT was refused"
     return used
 
 
-def _fill_gpu(fd: int, path: str, spans: list[Span], device: Any, method: str) -> tuple[str, str]:
+def _fill_gpu(
+    source: Source, path: str, spans: list[Span], device: Any, method: str
+) -> tuple[str, str]:
     if any(span.crc is not None for span in spans):
         if method == "cufile":
             raise ValueError("verify=True needs the bytes in host memory, which cuFile bypasses")
@@ -101,7 +107,7 @@ def _fill_gpu(fd: int, path: str, spans: list[Span], device: Any, method: str) -
     if direct:
         current.synchronize()
         try:
-            with _cufile.opened(path, fd, device.index) as read:
+            with _cufile.opened(path, source.fd, device.index) as read:
                 batches = _batches(spans, _DIRECT_PIECE)
                 _in_parallel(batches, lambda share: _read_direct(read, share, device))
             return "cufile", reason
@@ -111,7 +117,7 @@ def _fill_gpu(fd: int, path: str, spans: list[Span], device: Any, method: str) -
             reason = f"cuFile failed: {error}"
     batches = _batches(spans, _PIECE)
     ready = current.record_event()
-    _in_parallel(batches, lambda share: _read_through_pinned(fd, share, device, ready))
+    _in_parallel(batches, lambda share: _read_through_pinned(source, share, device, ready))
     _compare(batches)
     return "pinned", reason
 
@@ -159,28 +165,32 @@ def _in_parallel(batches: list[_Batch], work: Callable[[Iterator[_Batch]], None]
         raise errors[0]
 
 
-def _read_exactly(fd: int, into: memoryview, offset: int) -> None:
-    while into:
-        count = os.preadv(fd, [into], offset)
-        if not count:
-            raise EOFError(f"the file ends at byte {offset}: it was cut short while being read")
-        into, offset = into[count:], offset + count
-
-
-def _read_to_host(fd: int, batches: Iterator[_Batch]) -> None:
+def _read_to_host(source: Source, batches: Iterator[_Batch]) -> None:
+    bounce = _direct.buffer(_PIECE) if source.direct else None
     for batch in batches:
+        base = 0 if bounce is None else source.read_around(host_view(bounce), *_extent(batch))
         for piece in batch:
             target = piece.target()
             host = target if target.is_cpu else torch.empty_like(target, device="cpu")
             memory = host_view(host)
-            _read_exactly(fd, memory, piece.offset)
+            if bounce is None:
+                source.read(memory, piece.offset)
+            else:
+                at = bounce.data_ptr() + piece.offset - base
+                ctypes.memmove(host.data_ptr(), at, piece.size)
             if piece.span.crc is not None:
                 piece.crc = zlib.crc32(memory)
             if host is not target:
                 target.copy_(host)
 
 
-def _read_through_pinned(fd: int, batches: Iterator[_Batch], device: Any, ready: Any) -> None:
+def _extent(batch: _Batch) -> tuple[int, int]:
+    return batch[0].offset, max(piece.offset + piece.size for piece in batch)
+
+
+def _read_through_pinned(
+    source: Source, batches: Iterator[_Batch], device: Any, ready: Any
+) -> None:
     """Read into one pinned buffer while the other is being copied to the GPU."""
     buffers: collections.deque[tuple[Any, memoryview, Any]] = collections.deque()
     # A new thread's device is 0, and pinning there would create a context on another rank's GPU.
@@ -189,13 +199,12 @@ def _read_through_pinned(fd: int, batches: Iterator[_Batch], device: Any, ready:
         try:
             for batch in batches:
                 if len(buffers) < 2:  # torch keeps freed pinned memory, so later loads reuse it
-                    pinned = torch.empty(_PIECE, dtype=torch.uint8, device="cpu", pin_memory=True)
+                    pinned = _direct.buffer(_PIECE, pinned=True)
                     buffers.appendleft((pinned, host_view(pinned), torch.cuda.Event()))
                 pinned, memory, emptied = buffers[0]
                 buffers.rotate(-1)
                 emptied.synchronize()
-                base = batch[0].offset
-                _read_exactly(fd, memory[: batch[-1].offset + batch[-1].size - base], base)
+                base = source.read_around(memory, *_extent(batch))
                 for piece in batch:
                     at = piece.offset - base
                     piece.target().copy_(pinned[at : at + piece.size], non_blocking=True)

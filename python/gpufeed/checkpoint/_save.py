@@ -159,7 +159,8 @@ def stage(image: Image, destination: Destination, optimizer: Any, **fields: Any)
 
 
 def _copy(image: Image, slot: Slot, owners: list[Any]) -> _snapshot.Overlap | None:
-    now, later, watched = _snapshot.split(_snapshot.plan(image, slot), owners)
+    copies = _snapshot.plan(image, slot)
+    now, later, watched = _snapshot.split(copies, owners) if owners else (copies, [], [])
     _snapshot.copy_now(now)
     if later:
         try:
@@ -223,10 +224,8 @@ def _write_now(session: Session, save: Handle, image: Image) -> None:
 def prepare(state: Any, optimizer: Any) -> bool:
     if isinstance(state, int):
         size, gpu = state, torch.cuda.current_device() if torch.cuda.is_available() else None
-        if gpu is not None:
-            torch.cuda.synchronize(
-                gpu
-            )  # torch must hold the context, or the pinning goes with ours
+        if gpu is not None:  # torch must hold the context, or the pinning goes with ours
+            torch.cuda.synchronize(gpu)
     else:
         image = _torchfile.image(state)
         size, gpu = image.size + len(image.payloads) * 1024, image.gpu()

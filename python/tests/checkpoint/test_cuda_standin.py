@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import gpufeed
-from gpufeed.checkpoint import CheckpointError, _cuda, _cufile, _image, _read
+from gpufeed.checkpoint import CheckpointError, _cuda, _cufile, _direct, _image, _read
 
 MIB = 1 << 20
 
@@ -82,9 +82,10 @@ def fill_gpu(library, monkeypatch, tmp_path):
             _read.Span(at, torch.zeros(n, dtype=torch.uint8), "span", crc(data[at : at + n]))
             for at, n in places
         ]
-        with open(tmp_path / "data", "rb") as file:
+        direct = method == "o_direct"
+        with open(tmp_path / "data", "rb") as file, _direct.source(file.fileno(), direct) as source:
             gpu = types.SimpleNamespace(index=0)
-            used = _read._fill_gpu(file.fileno(), file.name, spans, gpu, method)
+            used = _read._fill_gpu(source, file.name, spans, gpu, method)
         for span, (at, n) in zip(spans, places):
             assert span.target.numpy().tobytes() == data[at : at + n]
         assert ctypes.c_int.in_dll(library, "registered").value == 0
@@ -93,12 +94,12 @@ def fill_gpu(library, monkeypatch, tmp_path):
     return fill
 
 
-def test_both_readers_deliver_the_bytes(fill_gpu, monkeypatch, tmp_path):
+def test_every_reader_delivers_the_bytes(fill_gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(_cufile, "DRIVER_MARK", str(tmp_path / "absent"))
     monkeypatch.delenv("CUFILE_USE_PCIP2PDMA", raising=False)
     assert fill_gpu("cufile")[0] == "cufile"
     assert fill_gpu("auto") == ("pinned", "this host has no GPUDirect Storage driver")
-    assert fill_gpu("auto", zlib.crc32)[0] == "pinned"
+    assert fill_gpu("auto", zlib.crc32)[0] == fill_gpu("o_direct", zlib.crc32)[0] == "pinned"
     with pytest.raises(CheckpointError, match="checksum"):
         fill_gpu("auto", lambda data: zlib.crc32(data) ^ (len(data) > MIB))
 

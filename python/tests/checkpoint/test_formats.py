@@ -1,6 +1,8 @@
 """What gpufeed writes is an ordinary file, and what others write gpufeed loads."""
 
 import collections
+import errno
+import fcntl
 import io
 import json
 import os
@@ -238,6 +240,25 @@ def test_crcs_of_pieces_join():
         first, second = rng.randbytes(rng.randrange(50)), rng.randbytes(rng.randrange(5000))
         joined = _crc.join(zlib.crc32(first), zlib.crc32(second), len(second))
         assert joined == zlib.crc32(first + second)
+
+
+@pytest.mark.parametrize("name", ["a.pt", "a.safetensors"])
+@pytest.mark.parametrize("refused", [False, True])
+def test_o_direct_reads_at_any_alignment(tmp_path, same, monkeypatch, name, refused):
+    generator = torch.Generator().manual_seed(0)
+    sizes = 0, 1, 4095, 4097, 9_000_001, 3
+    state = {str(n): torch.randint(256, (n,), generator=generator).byte() for n in sizes}
+    gpufeed.save(state, tmp_path / name).wait()
+    preadv = os.preadv
+
+    def refuse(fd, *args):
+        if fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_DIRECT:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        return preadv(fd, *args)
+
+    monkeypatch.setattr(os, "preadv", refuse if refused else preadv)
+    same(gpufeed.load(tmp_path / name, method="o_direct", verify=True), state)
+    assert "O_DIRECT" + " was refused" * refused in gpufeed.checkpoint.last_load().reason
 
 
 def test_read_into_fills_exactly_the_tensor(tmp_path):
