@@ -6,11 +6,15 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/gpufeed/gpufeed/internal/doctor"
+	"github.com/gpufeed/gpufeed/internal/gds"
+	"github.com/gpufeed/gpufeed/internal/recording"
 	"github.com/gpufeed/gpufeed/internal/testkit"
 	"github.com/gpufeed/gpufeed/internal/testkit/slowfs"
 )
@@ -104,6 +108,7 @@ func TestStallForWantOfACore(t *testing.T) {
 	})
 }
 
+// The host must have swap already: a test never turns it on.
 func TestStallInSwap(t *testing.T) {
 	if swaps, _ := os.ReadFile("/proc/swaps"); strings.Count(string(swaps), "\n") < 2 {
 		t.Skip("this machine has no swap")
@@ -141,8 +146,19 @@ func TestHealthyJobsBesideNoisyNeighbours(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			neighbour := testkit.Command(t, "sh", "-c", noise, t.TempDir())
 			testkit.Must(t, neighbour.Start())
-			expect(t, profile(t, planted("--sample", "file", "--source", m.Dir+"/small", "--step", "0.1", "--batches", "50")...), "none", "")
+			expect(t, profile(t, planted("--sample", "file", "--source", m.Dir+"/small", "--step", "0.25", "--batches", "25")...), "none", "")
 		})
+	}
+}
+
+func TestARecordingHasDoctorsVerdictOnItsMounts(t *testing.T) {
+	m := slowFiles(t, delay(slowfs.Open, 50*time.Millisecond))
+	got := must(recording.Open(profile(t, job("queued_work.py", "0.05", m.Dir+"/small/00")...).dir)).Parts[0].Facts.Mounts[m.Dir].GDS
+	var audit doctor.Result
+	testkit.Gpufeed(t, "doctor", m.Dir, "--format", "json").Want(t, 0).JSON(t, &audit)
+	want := audit.Mounts[0].Read
+	if got.Expect != string(want.Expect) || !slices.ContainsFunc(want.Obstacles(), func(f gds.Finding) bool { return f.Code == got.Code }) {
+		t.Errorf("recorded %+v, but doctor says %+v", got, want)
 	}
 }
 

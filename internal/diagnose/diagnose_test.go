@@ -97,6 +97,23 @@ func TestGDSMightHelpOnlyWhereTheHostCopyIsTheLimit(t *testing.T) {
 	says(t, of(slow).GDS.Reason, "needs only 1 GB/s")
 }
 
+func TestGDSAdviceFollowsDoctorsVerdictOnEveryNode(t *testing.T) {
+	node := func(outlook recording.GDS) recording.Part {
+		part := stalled(recording.HostToDevice, "")
+		part.Windows[0].Loaders["data"].ReadBytes = 4e11
+		part.Facts.Mounts["/data"] = recording.Mount{GDS: outlook}
+		return part
+	}
+	capable, blocked := node(recording.GDS{Expect: "direct", Route: "p2pdma"}), node(recording.GDS{Expect: "compat", Obstacle: "NFS runs over TCP"})
+	says(t, of(capable).GDS.Reason, "might help", "/data can go direct, by p2pdma", "bypasses cuFile")
+	says(t, of(node(recording.GDS{})).GDS.Reason, "might help", "ask gpufeed doctor /data")
+	for _, r := range []Result{of(blocked, capable), of(capable, blocked)} {
+		if says(t, r.GDS.Reason, "would not help as the host stands", "NFS runs over TCP"); r.GDS.MightHelp {
+			t.Errorf("%+v", r.GDS)
+		}
+	}
+}
+
 func TestAnIdleGPUThatIsFedSaysSo(t *testing.T) {
 	for phrase, util := range map[string]float64{"run nothing for another 60%": 0.4, "look busy": 1} {
 		part := stalled(recording.Other, "")

@@ -48,37 +48,3 @@ func (j *job) gpu(lost *float64) *GPU {
 	}
 	return g
 }
-
-// gds judges from the job's demand alone. Whether the host can go direct is doctor's question.
-func (j *job) gds(top recording.Cause) *GDS {
-	const worthwhile = 2e9 // bytes a second a GPU, below which the host copy costs little
-	var all recording.Loading
-	for _, l := range j.total.Loaders {
-		all.ReadBytes, all.Opens = all.ReadBytes+l.ReadBytes, all.Opens+l.Opens
-		all.Work.AddScaled(l.Work, 1)
-	}
-	useful := max(j.wall-j.total.Lost.Total(), j.wall/1000) * float64(j.loading)
-	demand := max(all.ReadBytes, j.total.Copies.Bytes) / useful
-	no := func(format string, args ...any) *GDS {
-		return &GDS{Reason: "GPUDirect Storage would not help: " + fmt.Sprintf(format, args...) + "."}
-	}
-	switch {
-	case top == recording.StorageMetadata:
-		return no("it does nothing for opens")
-	case top == recording.Preprocessing || top == recording.CPUContention:
-		return no("the data has to pass through the CPU to be decoded")
-	case top != recording.StorageRead && top != recording.HostToDevice:
-		return nil
-	case all.Opens > 0 && all.ReadBytes > 0 && all.ReadBytes/all.Opens < smallFile:
-		return no("the files are small (%s each)", units.Bytes(all.ReadBytes/all.Opens))
-	case demand == 0: // mapped files show no bytes
-		return nil
-	case demand < worthwhile:
-		return no("each GPU needs only %s, and it pays from about %s", units.Rate(demand), units.Rate(worthwhile))
-	case j.total.Lost.Of(recording.HostToDevice) < 0.25*j.total.Lost.Total():
-		return no("the storage is the limit, not the copy through the host")
-	}
-	return &GDS{MightHelp: true, Reason: fmt.Sprintf(
-		"GPUDirect Storage might help, if the data needs no decoding: each GPU needs %s in large pieces, and the copy from the host is a limit. A DataLoader bypasses it, so check the host with 'gpufeed doctor' and read with gpufeed.read_into.",
-		units.Rate(demand))}
-}

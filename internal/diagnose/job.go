@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/gpufeed/gpufeed/internal/gds"
 	"github.com/gpufeed/gpufeed/internal/recording"
 )
 
@@ -101,7 +102,11 @@ func (j *job) addFacts(f recording.Facts) {
 	maps.Copy(j.facts.GPUs, f.GPUs)
 	maps.Copy(j.facts.Loaders, f.Loaders)
 	for point, m := range f.Mounts {
-		m.Folder = cmp.Or(m.Folder, j.facts.Mounts[point].Folder)
+		known := j.facts.Mounts[point]
+		m.Folder = cmp.Or(m.Folder, known.Folder)
+		if m.GDS.Expect == "" || known.GDS.Expect != "" && gds.Path(known.GDS.Expect) != gds.Direct { // one node that cannot is enough
+			m.GDS = known.GDS
+		}
 		j.facts.Mounts[point] = m
 	}
 	for _, gap := range f.Gaps {

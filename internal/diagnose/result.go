@@ -2,6 +2,7 @@
 package diagnose
 
 import (
+	"github.com/gpufeed/gpufeed/internal/gds"
 	"github.com/gpufeed/gpufeed/internal/histogram"
 	"github.com/gpufeed/gpufeed/internal/recording"
 )
@@ -133,4 +134,10 @@ type GPU struct {
 type GDS struct {
 	MightHelp bool   `json:"might_help"`
 	Reason    string `json:"reason"`
+	// The rest is there where the job's demand is high enough. Path is how its data travels now,
+	// and Expect how cuFile's reads from Mount would, with Code naming what is in their way.
+	Path   gds.Path `json:"path,omitempty"`
+	Mount  string   `json:"mount,omitempty"`
+	Expect gds.Path `json:"expect,omitempty"`
+	Code   string   `json:"code,omitempty"`
 }

@@ -18,6 +18,7 @@ type mount struct {
 	host.Mount
 	// folders counts the sampled files under each folder.
 	folders map[string]int
+	gds     recording.GDS
 }
 
 // mountSet is a job's mounts, by mount point.
@@ -52,7 +53,7 @@ func (s mountSet) snapshot(facts recording.Facts) recording.Facts {
 	facts.GPUs, facts.Loaders, facts.Gaps = maps.Clone(facts.GPUs), maps.Clone(facts.Loaders), slices.Clone(facts.Gaps)
 	facts.Mounts = map[string]recording.Mount{}
 	for point, m := range s {
-		facts.Mounts[point] = recording.Mount{Type: m.Type, Folder: m.folder()}
+		facts.Mounts[point] = recording.Mount{Type: m.Type, Folder: m.folder(), GDS: m.gds}
 	}
 	return facts
 }

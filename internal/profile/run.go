@@ -105,6 +105,7 @@ func (s *Session) watch() {
 	t := s.tracker
 	go t.sample(s.PID(), s.stop)
 	go t.watchGPUs(s.PID(), s.stop)
+	go t.watchGDS(s.stop)
 	counters := newCounters(t.root)
 
 	ticker := time.NewTicker(drainEvery)

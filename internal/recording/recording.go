@@ -74,6 +74,17 @@ type Mount struct {
 	Type string `json:"type"`
 	// Folder is the deepest one that holds most of the files that the job waited for.
 	Folder string `json:"folder,omitempty"`
+	// GDS is absent for a job with no GPU.
+	GDS GDS `json:"gds,omitzero"`
+}
+
+// GDS is what doctor predicts for cuFile reads from a mount, in the words of package gds.
+type GDS struct {
+	Expect string `json:"expect"`
+	Route  string `json:"route,omitempty"`
+	// Code and Obstacle are those of the first finding in the way.
+	Code     string `json:"code,omitempty"`
+	Obstacle string `json:"obstacle,omitempty"`
 }
 
 // Seconds is a moment as recordings store it: seconds since 1970.

@@ -1,10 +1,12 @@
 """A job on a stand-in GPU, whose idle time is exact.
 
-Each step queues 30 ms of work. The argument is how long each batch takes to load.
+Each step queues 30 ms of work. The first argument is how long each batch takes to load.
+A second is a file to read for each.
 """
 
 import sys
 import time
+from pathlib import Path
 
 import torch
 from stand_in_cuda import Gpu, upload
@@ -19,6 +21,8 @@ class Slow(torch.utils.data.Dataset):
 
     def __getitem__(self, _):
         time.sleep(LOAD)
+        for path in sys.argv[2:]:
+            Path(path).read_bytes()
         Gpu.now += LOAD
         return torch.zeros(1 << 18)
 
