@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/doctor"
 	"github.com/gpufeed/gpufeed/internal/testkit"
 )
@@ -67,5 +68,22 @@ func TestPackGivesTheBytesOfOneProcess(t *testing.T) {
 	})
 }
 
-func (s *site) briefly() []string                                  { return nil }
-func checkQualified(t *testing.T, code int, log string, nodes int) { t.Log(code, log) }
+var briefBench = []string{"mixed", "--size", "16MiB", "--for", "1s", "--workers", "4", "--verify"}
+
+func TestBenchReadsOnOneHostWhileTheOtherWrites(t *testing.T) {
+	underEach(t, func(t *testing.T, s *site, launch launcher) {
+		var r result.Result
+		dir := s.mkdir("data")
+		s.run(launch(append([]string{"gpufeed", "bench", "--dir", dir, "--format", "json"}, briefBench...)...)...).Want(t, 0).JSON(t, &r)
+		ranks := map[string]int{}
+		for _, role := range r.Phases[len(r.Phases)-1].Roles {
+			if role.Bytes > 0 {
+				ranks[role.Name] = role.Ranks
+			}
+		}
+		if !r.Complete || ranks["dataset"] != 2 || ranks["checkpoint"] != 2 {
+			t.Errorf("ranks by role: %v. %s", ranks, r.Summary)
+		}
+		checkEmpty(t, dir)
+	})
+}

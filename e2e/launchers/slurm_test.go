@@ -107,3 +107,42 @@ srun --distribution=$layout gpufeed run -- "$PYTHON" `+trainer+` `+data+` $steps
 		})
 	}
 }
+
+// submit runs a script of deploy/slurm on every node, and returns its exit code and log.
+func (s *site) submit(script string, args ...string) (code, log string) {
+	job := s.must(append([]string{"sbatch", "--parsable", "--nodes=3", testkit.Repo("deploy", "slurm", script)}, args...)...)
+	return s.await(job), s.read("gpufeed-" + job + ".log")
+}
+
+// No container is started: this srun keeps pyxis's options for the test, and follows the mount of the binary.
+const withoutPyxis = `#!/bin/bash
+for arg; do
+  case $arg in
+  --*container-*) echo "$arg" >>pyxis-options ;;
+  /usr/local/bin/gpufeed) kept+=(gpufeed) ;;
+  *) kept+=("$arg") ;;
+  esac
+done
+exec %s "${kept[@]}"
+`
+
+func TestTheBatchScriptsRunBench(t *testing.T) {
+	for _, script := range []string{"storage.sbatch", "storage-pyxis.sbatch"} {
+		t.Run(script, func(t *testing.T) {
+			s := newSlurm(t)
+			dir := s.mkdir("data")
+			if strings.Contains(script, "pyxis") {
+				s.write("bin/srun", fmt.Sprintf(withoutPyxis, s.must("sh", "-c", "command -v srun")))
+				s.env = append(s.env, "IMAGE=train.sqsh")
+				defer func() {
+					says(t, s.read("pyxis-options"), "--container-image=train.sqsh", dir+":"+dir+","+testkit.Binary()+":/usr/local/bin/gpufeed:ro")
+				}()
+			}
+			code, log := s.submit(script, append([]string{"data", "bench"}, briefBench...)...)
+			if says(t, log, "While checkpoints are written", "3 under srun, on 3 nodes"); code != "0:0" {
+				t.Errorf("exit %s", code)
+			}
+			checkEmpty(t, dir)
+		})
+	}
+}
