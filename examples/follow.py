@@ -43,6 +43,9 @@ class Job:
         option, values = next((o for words, o in SWITCHES.items() if words in advice), None), []
         if workers := re.search(r"num_workers from \d+ to (\d+)", advice):
             option, values = "--workers", [workers[1]]
+        elif rarer := re.match(r"make saves (\d+) times as far apart", advice):
+            spacing = report["steps"] // report["checkpoint_count"]
+            option, values = "--save-every", [str(spacing * int(rarer[1]))]
         elif advice.startswith("pack ") and "--packed" not in self.fixes:
             pack = shlex.split(report["causes"][0]["change"][0])
             show(*pack)

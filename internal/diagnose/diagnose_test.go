@@ -73,6 +73,12 @@ func TestWorkersAreAdvisedWithinTheCores(t *testing.T) {
 	says(t, of(part).Causes[0].Advice, "from 4 to 6", "ask for 10 cores")
 }
 
+func TestSavesThatAreInTheBackgroundAlreadyAreSpacedOut(t *testing.T) {
+	part := stalled(recording.Checkpoint, "/data")
+	part.Windows[0].Saves = []recording.Stall{{Lost: 4, Method: "gpufeed Trainer"}}
+	says(t, of(part).Answer, "make saves 16 times as far apart (save_steps)")
+}
+
 func TestTheGainStopsAtTheNextLimit(t *testing.T) {
 	part := stalled(recording.StorageRead, "/data")
 	loading := part.Windows[0].Loaders["data"]

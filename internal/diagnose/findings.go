@@ -16,6 +16,7 @@ type inquiry struct {
 	*job
 	Finding
 	// The loader that lost most to the cause.
+	name     string
 	settings recording.Loader
 	loader   *recording.Loading
 	evidence []string
@@ -45,7 +46,7 @@ func (j *job) inquire(cause recording.Cause, seconds float64) *inquiry {
 	}
 	for _, name := range slices.Sorted(maps.Keys(j.total.Loaders)) {
 		if l := j.total.Loaders[name]; l.Lost.Of(cause) > q.loader.Lost.Of(cause) {
-			q.settings, q.loader = j.facts.Loaders[name], l
+			q.name, q.settings, q.loader = name, j.facts.Loaders[name], l
 		}
 	}
 	if work := q.loader.Work; work.Of(cause) > 0 && q.loader.Fetches > 0 {

@@ -3,6 +3,8 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
+	"math"
+	"strings"
 
 	"github.com/gpufeed/gpufeed/internal/recording"
 	"github.com/gpufeed/gpufeed/internal/text"
@@ -51,10 +53,11 @@ func (q *inquiry) advisePacking() {
 	}
 	q.next = "pack the files into shards"
 	q.Advice = fmt.Sprintf("Until then, %s.", q.moreWorkers())
-	q.Change = []string{
-		text.Quote("gpufeed", "pack", folder, packed, "--to", "webdataset"),
-		fmt.Sprintf("dataset = gpufeed.PackedFolder(%q, transform=...)  # in place of ImageFolder", packed),
+	reader := "dataset = gpufeed.PackedFolder(%q, transform=...)  # in place of ImageFolder"
+	if q.name != "" && !strings.HasPrefix(q.name, "ImageFolder") {
+		reader = "files = gpufeed.PackedFolder(%q, loader=..., is_valid_file=...)  # or any WebDataset reader"
 	}
+	q.Change = []string{text.Quote("gpufeed", "pack", folder, packed, "--to", "webdataset"), fmt.Sprintf(reader, packed)}
 }
 
 func (q *inquiry) storageRead() {
@@ -136,10 +139,11 @@ func (q *inquiry) checkpoint() {
 	if worst.Bytes > 0 && worst.Seconds > 0 {
 		q.fact("the worst wrote %s at %s", units.Bytes(worst.Bytes), units.Rate(float64(worst.Bytes)/worst.Seconds))
 	}
-	q.next, q.Change = saveAdvice(worst.Method)
+	rarer := fmt.Sprintf("make saves %d times as far apart", max(int(math.Ceil(q.LostRatio/(Threshold/2))), 2))
+	q.next, q.Change = saveAdvice(worst.Method, rarer)
 }
 
-func saveAdvice(method string) (next string, change []string) {
+func saveAdvice(method, rarer string) (next string, change []string) {
 	sharded := []string{"from gpufeed.checkpoint import sharded", "sharded.save(state, path)"}
 	switch method {
 	case "torch.save":
@@ -156,9 +160,11 @@ func saveAdvice(method string) (next string, change []string) {
 	case "transformers":
 		return "use gpufeed's Trainer, which writes the same checkpoints in the background", []string{"from gpufeed.checkpoint.huggingface import Trainer"}
 	case "gpufeed.save":
-		return "call gpufeed.prepare before the loop and pass the optimizer to gpufeed.save; if saves still wait for the one before, save less often", nil
+		return "call gpufeed.prepare before the loop and pass the optimizer to gpufeed.save; if saves still wait for the one before, " + rarer, nil
+	case "gpufeed Trainer":
+		return rarer + " (save_steps): the large files go in the background, but Trainer still waits for its small ones, and for the save before", nil
 	}
-	return "save less often, or to a local drive", nil
+	return rarer + ", or save to a local drive", nil
 }
 
 func (q *inquiry) mount() recording.Mount { return q.facts.Mounts[q.Where] }

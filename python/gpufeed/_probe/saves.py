@@ -14,6 +14,7 @@ from .guard import harmless
 from .ring import SAVE
 from .timer import Timer
 
+_OUR_TRAINER = "gpufeed Trainer"
 _LIGHTNING = [("Trainer.save_checkpoint", "lightning", 1, "filepath")]
 
 # For each module: the function, its name in reports, and the position and keyword of its path.
@@ -38,7 +39,7 @@ _SAVERS = {
     "lightning.fabric.fabric": [("Fabric.save", "fabric", 1, "path")],
     "gpufeed.checkpoint": [("save", "gpufeed.save", 1, "path")],
     "gpufeed.checkpoint.sharded": [("save", "gpufeed.save", 1, "directory")],
-    "gpufeed.checkpoint.huggingface": [("CheckpointMixin._save_checkpoint", "gpufeed.save", 0, "")],
+    "gpufeed.checkpoint.huggingface": [("CheckpointMixin._save_checkpoint", _OUR_TRAINER, 0, "")],
 }
 
 
@@ -58,7 +59,8 @@ def _timed(
         if timer.tracing():
             return save(*args, **kwargs)
         if not timer.free():
-            if method == "gpufeed.save" and timer.on_training_thread():
+            ours = method == "gpufeed.save" and timer.save_method != _OUR_TRAINER
+            if ours and timer.on_training_thread():
                 _name(timer, method)  # a framework's save, which needs no advice to switch
             return save(*args, **kwargs)
         target = args[position] if position < len(args) else kwargs.get(keyword)
@@ -97,6 +99,7 @@ def _announce(timer: Timer, method: str, target: Any) -> str:
 
 @harmless
 def _name(timer: Timer, method: str) -> None:
+    timer.save_method = method
     timer.connect().tell(save={"method": method, "path": timer.save_path})
 
 

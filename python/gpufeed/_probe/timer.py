@@ -46,10 +46,10 @@ class Timer:
         self._kept.append(self.gpu)
         self.is_worker = False
         # What the innermost hook knows of the open span: the worker that owed the batch and
-        # which of its batches that was, the bytes moved, and where a save goes.
+        # which of its batches that was, the bytes moved, and where and how a save goes.
         self.source = (0, 0)
         self.bytes = 0
-        self.save_path = ""
+        self.save_path = self.save_method = ""
         self._trainer = threading.main_thread().ident
         self._stopped = self._introduced = False
         self._since = self._batches = self._updates = 0
