@@ -47,7 +47,7 @@ def main() -> None:
 
         folder = gpufeed.PackedFolder if args.packed else folder
         save = gpufeed.save if args.gpufeed_save else save
-    crop = transforms.RandomResizedCrop(224 if on_gpu else 32)
+    crop = transforms.RandomResizedCrop(224 if on_gpu else 48)
     dataset = folder(args.data, transform=transforms.Compose([crop, transforms.ToTensor()]))
     loader = torch.utils.data.DataLoader(
         dataset,

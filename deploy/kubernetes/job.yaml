@@ -1,5 +1,6 @@
 # Tests a shared volume from four nodes at once. Set the image to your build of deploy/Dockerfile,
-# and the claim and user to those that you train with. The report is the log of pod 0:
+# and the claim and user to those that you train with. The report is saved on the volume, and is
+# the log of pod 0:
 #
 #   kubectl logs --tail=-1 -l job-name=gpufeed-storage,batch.kubernetes.io/job-completion-index=0
 #
@@ -40,7 +41,8 @@ spec:
         - name: gpufeed
           image: gpufeed:latest
           imagePullPolicy: IfNotPresent
-          # Or: [bench, mixed, --for, 5m, --dir, /data, --wait, 10m]. Pods may be slow to be scheduled.
+          # Add --policy /data/policy.yaml for limits of your own. The wait is for pods that are slow to start.
+          # Or: [bench, mixed, --for, 5m, --dir, /data, --wait, 10m]
           args: [qualify, --dir, /data, --wait, 10m]
           workingDir: /data
           env:

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Tests the storage under DIR from every node of the job at once.
 #
-#   sbatch --nodes 16 storage.sbatch /data/scratch                       # qualify
+#   sbatch --nodes 16 storage.sbatch /data/scratch    # qualify
+#   sbatch --nodes 16 --time 26:00:00 storage.sbatch /data/scratch qualify --policy policy.yaml --soak 24h
 #   sbatch --nodes 16 storage.sbatch /data/scratch bench mixed --for 5m
 #
 # The report is the job's log, and its exit code is gpufeed's: 3 means that a check failed.

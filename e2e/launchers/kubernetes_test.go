@@ -11,7 +11,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -60,14 +59,6 @@ func newKubernetes(t *testing.T) *site {
 	s.serve("kube-controller-manager", "--kubeconfig="+config, "--controllers=job,serviceaccount", "--leader-elect=false", "--secure-port=0")
 	s.until("the controllers", "kubectl", "get", "serviceaccount", "default")
 	return s
-}
-
-// until repeats a command until it succeeds.
-func (s *site) until(what string, args ...string) {
-	testkit.Eventually(s.t, what, func() bool {
-		time.Sleep(300 * time.Millisecond)
-		return s.run(args...).Code == 0
-	})
 }
 
 // pod is as much of one as it takes to start its container's command.
@@ -124,10 +115,11 @@ func TestKubernetes(t *testing.T) {
 		return len(pods.Items) == 4
 	})
 	data, logs := s.mkdir("data"), make([]testkit.Result, len(pods.Items))
+	policy := s.policy()
 	var nodes errgroup.Group
 	for i, p := range pods.Items { // listed in order of index
 		nodes.Go(func() error {
-			logs[i] = p.start(s, fmt.Sprint("node", i), data, "--help")
+			logs[i] = p.start(s, fmt.Sprint("node", i), data, policy...)
 			return nil
 		})
 	}
@@ -137,5 +129,7 @@ func TestKubernetes(t *testing.T) {
 			t.Errorf("pod %d: %+v", i+1, log)
 		}
 	}
+	logs[0].Want(t, 3)
+	checkReport(t, data, "kubernetes", 4)
 	checkEmpty(t, data)
 }

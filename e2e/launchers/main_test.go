@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/gpufeed/gpufeed/internal/testkit"
 )
@@ -39,6 +40,7 @@ func newSite(t *testing.T, needs ...string) *site {
 	}
 	// The second address is for getaddrinfo, which gives Slurm no IPv4 on a host that has only 127.0.0.1.
 	holder := testkit.Command(t, "unshare", "--net", "sh", "-c", "ip link set lo up && ip address add 127.0.0.2/8 dev lo && echo && exec sleep infinity")
+	holder.SysProcAttr.Pdeathsig = syscall.SIGKILL
 	ready, err := holder.StdoutPipe()
 	testkit.Must(t, err)
 	testkit.Must(t, holder.Start())
@@ -85,10 +87,18 @@ func (s *site) must(args ...string) string {
 	return strings.TrimSpace(s.run(args...).Want(s.t, 0).Stdout)
 }
 
+// until repeats a command until it succeeds.
+func (s *site) until(what string, args ...string) {
+	testkit.Eventually(s.t, what, func() bool {
+		time.Sleep(300 * time.Millisecond)
+		return s.run(args...).Code == 0
+	})
+}
+
 // serve runs a daemon until the test ends, and shows the end of its log if the test failed.
 func (s *site) serve(args ...string) {
 	cmd, log := s.command(args...), new(bytes.Buffer)
-	cmd.Stdout, cmd.Stderr = log, log
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Pdeathsig = log, log, syscall.SIGKILL // a test that times out runs no clean-up
 	testkit.Must(s.t, cmd.Start())
 	s.t.Cleanup(func() {
 		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)

@@ -33,19 +33,21 @@ StateSaveLocation=DIR/state
 SlurmctldPidFile=DIR/slurmctld.pid
 SlurmdSpoolDir=DIR/%n
 SlurmdPidFile=DIR/%n.pid
-NodeName=node[0-2] NodeAddr=127.0.0.1,127.0.0.1,127.0.0.1 Port=[7000-7002] CPUs=16
+NodeName=node[0-2] NodeAddr=127.0.0.1,127.0.0.1,127.0.0.1 Port=[7000-7002] CPUs=16 RealMemory=4096
 PartitionName=all Nodes=ALL Default=YES
 `
 
 // newSlurm starts a controller and three nodes, each a slurmd under its own host name.
 func newSlurm(t *testing.T) *site {
 	s := newSite(t, "slurmctld", "slurmd", "srun")
-	dir := s.mkdir("slurm")
-	s.env = append(s.env, "SLURM_CONF="+s.write("slurm/slurm.conf", strings.ReplaceAll(slurmConf, "DIR", dir)))
+	dir, err := os.MkdirTemp("", "slurm-") // short, since it holds sockets
+	testkit.Must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	s.env = append(s.env, "SLURM_CONF="+s.write("slurm.conf", strings.ReplaceAll(slurmConf, "DIR", dir)))
 	s.serve("slurmctld", "-D")
 	for node := range 3 {
 		name := fmt.Sprint("node", node)
-		s.mkdir("slurm/" + name)
+		testkit.Must(t, os.Mkdir(dir+"/"+name, 0o755))
 		s.serve(onHost(name, "slurmd", "-D", "-N", name)...)
 	}
 	testkit.Eventually(t, "the nodes to register", func() bool { return s.run("sinfo", "--noheader", "--format=%t %D").Stdout == "idle 3\n" })
@@ -103,15 +105,41 @@ srun --distribution=$layout gpufeed run -- "$PYTHON" `+trainer+` `+data+` $steps
 				t.Errorf("%d reports of two attempts", n)
 			}
 			says(t, log, r.Answer, "3 hosts, in 2 attempts")
-			t.Log(log)
 		})
 	}
 }
 
-// submit runs a script of deploy/slurm on every node, and returns its exit code and log.
-func (s *site) submit(script string, args ...string) (code, log string) {
-	job := s.must(append([]string{"sbatch", "--parsable", "--nodes=3", testkit.Repo("deploy", "slurm", script)}, args...)...)
-	return s.await(job), s.read("gpufeed-" + job + ".log")
+// submit starts a script of deploy/slurm on every node.
+func (s *site) submit(script string, args ...string) (job string) {
+	return s.must(append([]string{"sbatch", "--parsable", "--nodes=3", testkit.Repo("deploy", "slurm", script)}, args...)...)
+}
+
+// finish waits for such a job, and returns its exit code and log.
+func (s *site) finish(job string) (code, log string) {
+	code = s.await(job)
+	return code, s.read("gpufeed-" + job + ".log")
+}
+
+func TestTheBatchScriptReportsAndCleansUpWhenCutShort(t *testing.T) {
+	for want, cut := range map[string]func(s *site, job string){
+		"interrupted": func(s *site, job string) { s.must("scancel", job) },
+		"node2":       func(s *site, _ string) { s.must("kill", "-KILL", strings.TrimSpace(s.read("node2.pid"))) },
+	} {
+		t.Run(want, func(t *testing.T) {
+			s := newSlurm(t)
+			dir := s.mkdir("data")
+			s.env = append(s.env, "GPUFEED="+s.write("noted", "#!/bin/sh\necho $$ >$SLURMD_NODENAME.pid\nexec gpufeed \"$@\"\n"))
+			job := s.submit("storage.sbatch", dir, "bench", "--size", "16MiB", "--for", "1m", "--workers", "4")
+			s.until("the ranks to write", "sh", "-c", "find data -type f -size +1k | grep -q .")
+			time.Sleep(3 * time.Second)
+			cut(s, job)
+			code, log := s.finish(job)
+			if says(t, strings.ToLower(log), "partial", want, "3 under srun"); code == "0:0" {
+				t.Errorf("exit %s", code)
+			}
+			checkEmpty(t, dir)
+		})
+	}
 }
 
 // No container is started: this srun keeps pyxis's options for the test, and follows the mount of the binary.
@@ -138,7 +166,7 @@ func TestTheBatchScriptsRunBench(t *testing.T) {
 					says(t, s.read("pyxis-options"), "--container-image=train.sqsh", dir+":"+dir+","+testkit.Binary()+":/usr/local/bin/gpufeed:ro")
 				}()
 			}
-			code, log := s.submit(script, append([]string{"data", "bench"}, briefBench...)...)
+			code, log := s.finish(s.submit(script, append([]string{"data", "bench"}, briefBench...)...))
 			if says(t, log, "While checkpoints are written", "3 under srun, on 3 nodes"); code != "0:0" {
 				t.Errorf("exit %s", code)
 			}

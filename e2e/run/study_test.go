@@ -22,8 +22,8 @@ func TestFollowingTheAdviceFeedsTheJob(t *testing.T) {
 		options       []string
 		faults        slowfs.Faults
 	}{
-		"vision":   {"make_images.py", "train_images.py", []string{"--steps", "100", "--save-every", "45"}, slowfs.Faults{WriteRate: 2e6}},
-		"language": {"make_texts.py", "train_language.py", []string{"--steps", "120", "--save-every", "60"}, slowfs.Faults{WriteRate: 16e6}},
+		"vision":   {"make_images.py", "train_images.py", []string{"--steps", "60", "--save-every", "25"}, slowfs.Faults{WriteRate: 1e6}},
+		"language": {"make_texts.py", "train_language.py", []string{"--steps", "100", "--save-every", "50"}, slowfs.Faults{WriteRate: 16e6}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			storage, bin := t.TempDir(), t.TempDir()
@@ -33,8 +33,8 @@ func TestFollowingTheAdviceFeedsTheJob(t *testing.T) {
 				cmd.Dir, cmd.Env = storage, append(cmd.Env, "PATH="+bin+":"+os.Getenv("PATH"), "HF_HUB_OFFLINE=1")
 				return testkit.Finish(t, cmd).Want(t, 0)
 			}
-			example(c.maker, "data", "--count", "3200")
-			c.faults.Delay[slowfs.Open], c.faults.Cached = 4*time.Millisecond, true
+			example(c.maker, "data", "--count", "2000")
+			c.faults.Delay[slowfs.Open], c.faults.Cached = 10*time.Millisecond, true
 			slow := slowfs.Temp(t, storage, c.faults).Dir
 			r := example("follow.py", append([]string{"runs", testkit.Repo("examples", c.script), slow + "/data", "--checkpoint", slow + "/model"}, c.options...)...)
 			t.Log(r.Stderr, r.Stdout)
