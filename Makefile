@@ -1,4 +1,6 @@
 export CGO_ENABLED := 0
+# Property tests draw the same cases each time, unless told otherwise.
+export RAPID_SEED ?= 1
 
 BINARY  := dist/gpufeed
 COMMIT  := $(shell git rev-parse --short=12 HEAD 2>/dev/null)

@@ -132,6 +132,9 @@ func newSession(sc scenario.Scenario, o Options) *session {
 	if o.Progress == nil || !o.Group.Leads() {
 		o.Progress = func(string, float64, string) {}
 	}
+	if !o.Group.Leads() {
+		o.Log = nil
+	}
 	return &session{
 		Options: o, builtin: sc.Builtin, cast: newCast(o.Group), timeout: o.Group.Patience,
 		places: map[string]*place{}, sets: map[scenario.FileSet]*fileSet{},

@@ -179,7 +179,7 @@ func (k *soaking) inspect() (c checkIn) {
 func (k *soaking) nextLength(troubled bool) time.Duration {
 	left := k.planned - time.Since(k.began)
 	switch {
-	case left <= 0:
+	case left <= 0 && k.takes > 0:
 		return 0
 	case troubled:
 		return min(k.round, 3*time.Second)

@@ -79,6 +79,9 @@ func followAlias(n *yaml.Node) *yaml.Node {
 
 // Decode refuses an unknown key, since ignoring it would do something other than was meant.
 func (f Fields) Decode(n *yaml.Node) error {
+	if n.Tag == "!!null" { // a section whose keys are all commented out
+		return nil
+	}
 	if n.Kind != yaml.MappingNode {
 		return at(n, "expected lines of `key: value`")
 	}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"path"
 	"strings"
 	"time"
 
@@ -36,11 +37,10 @@ func (s Server) String() string {
 
 // Scrape returns an exporter's page, from /metrics if the address has no path.
 func (s Server) Scrape(ctx context.Context) ([]byte, error) {
-	page, status, err := s.get(ctx, func(u *url.URL) *url.URL {
+	page, status, err := s.get(ctx, func(u *url.URL) {
 		if strings.Trim(u.Path, "/") == "" {
 			u.Path = "/metrics"
 		}
-		return u
 	})
 	if err == nil && status != http.StatusOK {
 		err = s.refusal(status)
@@ -50,9 +50,9 @@ func (s Server) Scrape(ctx context.Context) ([]byte, error) {
 
 // Ask calls Prometheus's /api/v1/call, and decodes the answer's data into v.
 func (s Server) Ask(ctx context.Context, call string, arguments url.Values, v any) error {
-	body, status, err := s.get(ctx, func(u *url.URL) *url.URL {
+	body, status, err := s.get(ctx, func(u *url.URL) {
 		u.RawQuery = arguments.Encode()
-		return u.JoinPath("api/v1", call)
+		u.Path = path.Join("/", u.Path, "api/v1", call)
 	})
 	if err != nil {
 		return err
@@ -76,14 +76,15 @@ func (s Server) refusal(status int) error {
 	return fmt.Errorf("%s answered %d %s", s, status, http.StatusText(status))
 }
 
-func (s Server) get(ctx context.Context, locate func(*url.URL) *url.URL) (body []byte, status int, err error) {
+func (s Server) get(ctx context.Context, locate func(*url.URL)) (body []byte, status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	u, err := url.Parse(s.URL)
 	if err != nil {
 		return nil, 0, errors.New("the address is not a URL")
 	}
-	request := (&http.Request{Method: http.MethodGet, URL: locate(u), Header: http.Header{}}).WithContext(ctx)
+	locate(u)
+	request := (&http.Request{Method: http.MethodGet, URL: u, Header: http.Header{}}).WithContext(ctx)
 	if s.TokenFile != "" {
 		token, err := text.ReadFile(s.TokenFile, 64<<10)
 		if err != nil {

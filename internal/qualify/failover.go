@@ -38,6 +38,10 @@ func (r *run) failover(ctx context.Context, l *Line) {
 		l.check("gap", NotTested, "%s is in memory, with no path to lose", r.Dir)
 		return
 	}
+	if measured.Phases[0].Bytes() == 0 {
+		l.check("gap", NotTested, "no I/O was done meanwhile; raise the policy's failover.for")
+		return
+	}
 	var gap float64
 	for _, role := range measured.Phases[0].Roles {
 		gap = max(gap, role.LongestGap)

@@ -96,14 +96,9 @@ func (p *Policy) fields() form.Fields {
 	b, q, g, f, m := &p.Baseline, &p.QoS, &p.GPU, &p.Failover, &p.Monitoring
 	fields := form.Fields{"version": form.Version(1), "size": form.Size(&p.Size), "telemetry": scenario.Gauges(&p.Telemetry)}
 	for line, own := range map[string]form.Fields{
-		"baseline": {"for": form.Duration(&b.For), "read": form.Rate(&b.Read), "write": form.Rate(&b.Write)},
+		"baseline": {"for": form.Duration(&b.For), "read": nodeRateField(&b.Read, "a rate such as 4GB/s"), "write": nodeRateField(&b.Write, "a rate such as 2GB/s")},
 		"qos": {
-			"for": form.Duration(&q.For), "reserved": form.OrShare(&q.ReservedShare, form.Rate(&q.ReservedRate).Then(func() error {
-				if q.ReservedRate < 1000 {
-					return errors.New("reserved: give a share such as 70%, or a rate such as 500MB/s")
-				}
-				return nil
-			})),
+			"for": form.Duration(&q.For), "reserved": form.OrShare(&q.ReservedShare, nodeRateField(&q.ReservedRate, "a share such as 70%, or a rate such as 500MB/s")),
 			"read_p99": form.Duration(&q.ReadP99), "open_p99": form.Duration(&q.OpenP99), "pause": form.Duration(&q.Pause),
 		},
 		"gpu": {
@@ -121,6 +116,16 @@ func (p *Policy) fields() form.Fields {
 		fields[line] = p.section(line, own)
 	}
 	return fields
+}
+
+// nodeRateField refuses a few bytes a second: a forgotten unit would pass any storage.
+func nodeRateField(into *float64, example string) form.Decoder {
+	return form.Rate(into).Then(func() error {
+		if *into < 100e3 {
+			return errors.New("the unit seems to be missing; give " + example)
+		}
+		return nil
+	})
 }
 
 // section reads a line's own keys, and the two that every line has.

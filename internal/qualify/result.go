@@ -150,7 +150,7 @@ func (r *Report) conclude(err error) {
 	}
 	switch r.Accepted = r.Complete && len(against) == 0 && len(names[Pass]) > 0; {
 	case r.Accepted:
-		r.Summary = fmt.Sprintf("Accepted on the %s of %d that the policy requires: %s.", units.Count(len(names[Pass])), len(r.Lines), text.List("and", names[Pass]...))
+		r.Summary = fmt.Sprintf("Accepted. Every required line passed (%d of the %d): %s.", len(names[Pass]), len(r.Lines), text.List("and", names[Pass]...))
 	case !r.Complete:
 		r.Summary = "Not accepted. Partial report: " + r.Error + "."
 	case len(against) == 0:

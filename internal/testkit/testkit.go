@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -82,7 +83,11 @@ type Result struct {
 
 // Command prepares a program to run in its own process group, which is killed when the test ends.
 func Command(t testing.TB, program string, args ...string) *exec.Cmd {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	patience := Patience
+	if _, benchmark := t.(*testing.B); benchmark {
+		patience = time.Hour
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Env = append(os.Environ(), "PYTHONDONTWRITEBYTECODE=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -171,4 +176,14 @@ func SharedLibrary(t testing.TB, source, dir, name string, flags ...string) stri
 	path := filepath.Join(dir, name)
 	Finish(t, Command(t, "cc", append([]string{"-shared", "-fPIC", "-O1", "-o", path, source}, flags...)...)).Want(t, 0)
 	return path
+}
+
+// WantText fails the test unless got holds each piece of text, however its lines are broken.
+func WantText(t testing.TB, got string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(strings.Join(strings.Fields(got), " "), want) {
+			t.Errorf("no %q in:\n%s", want, got)
+		}
+	}
 }

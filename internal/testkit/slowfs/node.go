@@ -86,9 +86,11 @@ func (n *node) Read(ctx context.Context, handle fs.FileHandle, dest []byte, offs
 		return nil, syscall.Errno(status)
 	}
 	if len(data) > 0 { // the read that finds the end of the file is free
-		errno = n.suffer(Read, "", len(data))
+		if errno = n.suffer(Read, "", len(data)); errno != 0 {
+			return nil, errno
+		}
 	}
-	return fuse.ReadResultData(data), errno
+	return fuse.ReadResultData(data), 0
 }
 
 func (n *node) Write(ctx context.Context, handle fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {

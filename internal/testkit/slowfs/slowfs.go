@@ -56,7 +56,7 @@ func New(source, dir string, faults Faults) (*Mount, error) {
 		EntryTimeout: &uncached, AttrTimeout: &uncached,
 		MountOptions: fuse.MountOptions{
 			Name: "slowfs", FsName: "slowfs", DirectMount: true, AllowOther: syscall.Geteuid() == 0,
-			MaxWrite: 1 << 20, MaxBackground: 256, DisableXAttrs: true,
+			MaxWrite: 1 << 20, MaxBackground: 256, DisableXAttrs: true, DisableSplice: true,
 		},
 	})
 	m.server = server
