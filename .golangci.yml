@@ -19,54 +19,66 @@ linters:
         cli:
           files: ["**/internal/**", "!$test", "!**/internal/cli/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/cli}]
+        qualify:
+          files: ["**/internal/**", "!$test", "!**/internal/{qualify,cli}/**"]
+          deny: [{pkg: github.com/gpufeed/gpufeed/internal/qualify}]
         bench:
-          files: ["**/internal/**", "!$test", "!**/internal/{bench,cli}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{bench,cli,qualify}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/bench}]
         agent:
-          files: ["**/internal/**", "!$test", "!**/internal/{agent,cli}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{agent,cli,qualify}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/agent}]
         profile:
-          files: ["**/internal/**", "!$test", "!**/internal/{profile,cli,bench,agent}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{profile,cli,qualify,bench,agent}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/profile}]
         prove:
-          files: ["**/internal/**", "!$test", "!**/internal/{prove,cli,bench,agent}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{prove,cli,qualify,bench,agent}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/prove}]
         doctor:
-          files: ["**/internal/**", "!$test", "!**/internal/{doctor,cli,bench,agent}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{doctor,cli,qualify,bench,agent}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/doctor}]
         pack:
-          files: ["**/internal/**", "!$test", "!**/internal/{pack,cli,bench,agent}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{pack,cli,qualify,bench,agent}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/pack}]
         checkpoint:
-          files: ["**/internal/**", "!$test", "!**/internal/{checkpoint,cli,bench,agent}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{checkpoint,cli,qualify,bench,agent}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/checkpoint}]
         diagnose:
-          files: ["**/internal/**", "!$test", "!**/internal/{diagnose,cli,bench,agent,profile,prove,doctor,pack,checkpoint}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{diagnose,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/diagnose}]
         sampler:
-          files: ["**/internal/**", "!$test", "!**/internal/{sampler,cli,bench,agent,profile,prove,doctor,pack,checkpoint}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{sampler,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/sampler}]
         engine:
-          files: ["**/internal/**", "!$test", "!**/internal/{engine,cli,bench,agent,profile,prove,doctor,pack,checkpoint}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{engine,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/engine}]
         recording:
-          files: ["**/internal/**", "!$test", "!**/internal/{recording,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{recording,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/recording}]
         gds:
-          files: ["**/internal/**", "!$test", "!**/internal/{gds,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{gds,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/gds}]
         launch:
-          files: ["**/internal/**", "!$test", "!**/internal/{launch,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{launch,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/launch}]
+        cluster:
+          files: ["**/internal/**", "!$test", "!**/internal/{cluster,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
+          deny: [{pkg: github.com/gpufeed/gpufeed/internal/cluster}]
         store:
-          files: ["**/internal/**", "!$test", "!**/internal/{store,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{store,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/store}]
         report:
-          files: ["**/internal/**", "!$test", "!**/internal/{report,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{report,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/report}]
         host:
-          files: ["**/internal/**", "!$test", "!**/internal/{host,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine,recording,gds,launch,store,report}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{host,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine,recording,gds,launch,cluster,store,report}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/host}]
         nvidia:
-          files: ["**/internal/**", "!$test", "!**/internal/{nvidia,cli,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine,recording,gds,launch,store,report}/**"]
+          files: ["**/internal/**", "!$test", "!**/internal/{nvidia,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine,recording,gds,launch,cluster,store,report}/**"]
           deny: [{pkg: github.com/gpufeed/gpufeed/internal/nvidia}]
+        form:
+          files: ["**/internal/**", "!$test", "!**/internal/{form,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine,recording,gds,launch,cluster,store,report}/**"]
+          deny: [{pkg: github.com/gpufeed/gpufeed/internal/form}]
+        prom:
+          files: ["**/internal/**", "!$test", "!**/internal/{prom,cli,qualify,bench,agent,profile,prove,doctor,pack,checkpoint,diagnose,sampler,engine,recording,gds,launch,cluster,store,report}/**"]
+          deny: [{pkg: github.com/gpufeed/gpufeed/internal/prom}]

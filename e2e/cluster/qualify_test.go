@@ -92,7 +92,7 @@ func TestTheGDSLineNamesTheNodeThatFellBack(t *testing.T) {
 	l := launch(t, 2, 1, func(i int) []string {
 		return append([]string{"env", "LD_LIBRARY_PATH=" + libraries.Dir, "STANDIN_CUFILE_PATH=" + []string{"nvfs", "posix"}[i]}, command...)
 	}).report(3).Lines[5]
-	testkit.WantText(t, fmt.Sprint(l.Status, l.Checks), "fail[{direct pass <nil> <nil> on node0, a checked read and write both went direct", "on node1, the paths were compat")
+	testkit.WantText(t, fmt.Sprint(l.Status, l.Checks), "fail[{direct pass <nil> <nil> on node0: a checked read and write both went direct", "{direct fail <nil> <nil> on node1: ", "compat")
 	wantEmpty(t, dir)
 }
 

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
@@ -34,15 +36,28 @@ func formatFlag(cmd *cobra.Command, others ...format) *format {
 func (f format) write(w io.Writer, result any, document report.Document) error {
 	switch f {
 	case asJSON:
-		encoder := json.NewEncoder(w)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(result)
+		return writeJSON(w, result)
 	case asHTML:
 		return report.WriteHTML(w, document)
 	}
 	width, onTerminal := terminal(w)
 	return report.WriteText(w, document, report.Style{Width: width, Colour: onTerminal && os.Getenv("NO_COLOR") == ""})
+}
+
+// A list of numbers, as indenting spreads it. No string can match, since none holds a line break.
+var numberList = regexp.MustCompile(`\[\n(?: +(?:[-+.e0-9]+|null),?\n)+ *\]`)
+
+// writeJSON indents, but keeps each histogram and timeline on one line.
+func writeJSON(w io.Writer, v any) error {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(v); err != nil {
+		return err
+	}
+	_, err := w.Write(numberList.ReplaceAllFunc(out.Bytes(), func(list []byte) []byte { return bytes.Join(bytes.Fields(list), nil) }))
+	return err
 }
 
 // terminal returns the width of w, if it is a terminal that takes escape codes.

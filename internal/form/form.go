@@ -4,6 +4,7 @@ package form
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -37,12 +38,27 @@ func (f Fields) Parse(source []byte) error {
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return ErrEmpty
 	} else if err != nil {
-		return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		return fmt.Errorf("not valid YAML: %s", cmp.Or(pasteDamage(source), strings.TrimPrefix(err.Error(), "yaml: ")))
 	}
 	if decoder.Decode(&extra) == nil && extra.Content[0].Tag != "!!null" {
 		return fmt.Errorf("line %d: a second document; a file holds one", extra.Line)
 	}
 	return f.Decode(document.Content[0])
+}
+
+// pasteDamage names what editors and web pages put into text, for which the parser's own messages are obscure.
+func pasteDamage(source []byte) string {
+	for i, line := range strings.Split(string(source), "\n") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Sprintf("line %d is indented with a tab; use spaces", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("line %d has a non-breaking space; type it again", i+1)
+		case strings.HasPrefix(line, "```"), strings.HasPrefix(line, "$ "):
+			return fmt.Sprintf("line %d is a code fence or a prompt; remove it", i+1)
+		}
+	}
+	return ""
 }
 
 // Then adds a check of what a Decoder has read.

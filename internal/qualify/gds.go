@@ -2,7 +2,6 @@ package qualify
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -33,7 +32,7 @@ func byFinding(l *Line, name string, nodes map[string]finding) {
 	}
 	for _, f := range order {
 		if len(nodes) > 1 {
-			f.Evidence = "on " + cluster.Names(alike[f]) + ", " + f.Evidence
+			f.Evidence = "on " + cluster.Names(alike[f]) + ": " + f.Evidence
 		}
 		l.check(name, f.Status, "%s", f.Evidence)
 	}
@@ -74,7 +73,7 @@ func (r *run) gds(ctx context.Context, l *Line) {
 
 func judgeProof(record prove.Record) finding {
 	read, write := record.Read.Path, record.Write.Path
-	evidence := fmt.Sprintf("the paths were %s (read) and %s (write). %s", read, write, strings.TrimSuffix(record.Answer, "."))
+	evidence := strings.TrimSuffix(record.Answer, ".")
 	switch {
 	case read == gds.Direct && write == gds.Direct:
 		return finding{Pass, "a checked read and write both went direct"}

@@ -1,6 +1,7 @@
 package qualify
 
 import (
+	"bytes"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -66,6 +67,9 @@ func LoadPolicy(path string) (Policy, error) {
 		return Policy{}, err
 	}
 	p, err := parsePolicy(source)
+	if len(bytes.TrimSpace(source)) == 0 {
+		err = fmt.Errorf("%w; `gpufeed qualify --print` prints one to start from", form.ErrEmpty)
+	}
 	if err != nil {
 		return p, fmt.Errorf("%s: %w", path, err)
 	}

@@ -39,6 +39,8 @@ func TestMistakesInAPolicyAreNamed(t *testing.T) {
 		"gds: {skip: true, required: true}":      "both skipped and required",
 		"failover: {up: x}":                      "`up` needs a `down`",
 		"failover: {down: x, operator: true}":    "either `operator`",
+		"qos:\n\tfor: 1s":                        "line 2 is indented with a tab",
+		"```yaml\nsize: 1G":                      "line 1 is a code fence",
 		"version: 2":                             "reads version 1",
 		"monitoring: {prometheus: me:pw@p:9090}": "an address such as",
 	} {
@@ -130,4 +132,11 @@ func TestVersion1ReportIsShown(t *testing.T) {
 	if _, err := result.Load("testdata/version1.json"); !errors.Is(err, result.ErrNotResult) {
 		t.Errorf("as a bench result: %v", err)
 	}
+}
+
+func TestVersion1PolicyIsRead(t *testing.T) {
+	p, err := LoadPolicy("testdata/version1.yaml")
+	testkit.Must(t, err)
+	got := fmt.Sprintln(p.Size>>30, p.Baseline.Read, p.QoS.ReservedRate, p.GPU.Preset, p.Soak.For, p.Failover.Up, p.rules["gds"].skip, p.Monitoring.Prometheus)
+	testkit.WantText(t, got, "200 8e+09 2e+09 unet3d-h100 24h0m0s sudo ip link set ib1 up false http://prometheus:9090")
 }
