@@ -170,9 +170,19 @@ func TestAFolderThatIsNotSharedIsNamed(t *testing.T) {
 
 func TestAKilledRunsInvitationIsReplaced(t *testing.T) {
 	dir := t.TempDir()
-	testkit.Must(t, newVenue(config(dir, 0, 3)).post(invitation{Token: "old", Network: "elsewhere"}))
+	v := newVenue(config(dir, 0, 3))
+	testkit.Must(t, errors.Join(v.enter(0), v.post(invitation{Token: "old", Network: "elsewhere"})))
 	if groups := meet(t, dir, 3, nil); len(groups[2].Members) != 3 {
 		t.Errorf("members: %v", groups[2].Members)
+	}
+}
+
+func TestRanksDoNotMeetInAnotherUsersFolder(t *testing.T) {
+	v := newVenue(config(t.TempDir(), 0, 2))
+	testkit.Must(t, os.Symlink(t.TempDir(), v.path))
+	wantError(t, v.enter(0), "ranks meet in")
+	if testkit.Must(t, errors.Join(os.Remove(v.path), os.Mkdir(v.path, 0o777))); os.Chown(v.path, 65534, -1) == nil {
+		wantError(t, v.enter(0), "belongs to another user")
 	}
 }
 

@@ -28,10 +28,14 @@ func reach(ctx context.Context, c Config) (*link, Member, error) {
 	defer v.withdraw(c.Rank)
 	deadline := time.Now().Add(c.Patience)
 	var unreachable error
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		// Written each time, because a rank that leaves may take the folder away.
-		trouble := v.write(card(c.Rank), []byte(hostname()))
-		if i, ok := v.read(card(c.Rank)); ok {
+	failures := 0 // in a row
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		// Each time, because a rank that leaves may take the folder away.
+		trouble := v.enter(c.Rank)
+		if failures++; trouble == nil {
+			failures = 0
+		}
+		if i, ok := v.read(); ok && trouble == nil {
 			conn, err := i.dial(ctx, min(c.Patience, 20*time.Second))
 			if err == nil {
 				return newLink(conn, c.Patience), Member{Host: i.Host}, nil
@@ -40,7 +44,7 @@ func reach(ctx context.Context, c Config) (*link, Member, error) {
 			unreachable = fmt.Errorf("could not reach rank 0 on %s (%w); if a firewall is between them, set GPUFEED_ADDRESS to a :PORT that it lets through", i.Host, err)
 		}
 		switch {
-		case time.Now().Before(deadline) && (trouble == nil || pause < 200*time.Millisecond):
+		case time.Now().Before(deadline) && (trouble == nil || failures < 5):
 		case trouble != nil:
 			return nil, Member{}, fmt.Errorf("cannot come: %w", trouble)
 		case unreachable != nil:

@@ -26,10 +26,10 @@ type reception struct {
 
 func receive(ctx context.Context, g *Group, c Config) error {
 	v := newVenue(c)
-	if err := v.write(card(0), []byte(hostname())); err != nil {
+	if err := v.enter(0); err != nil {
 		return err
 	}
-	if old, ok := v.read(card(0)); ok {
+	if old, ok := v.read(); ok {
 		// Only a live rank 0 answers. Otherwise a killed run left the invitation.
 		if conn, err := old.dial(ctx, 2*time.Second); err == nil {
 			_ = conn.Close()

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -42,43 +43,55 @@ const (
 	cardPrefix     = "rank-"
 )
 
-func (v venue) write(name string, content []byte) error {
+// enter makes sure that the folder exists and is this user's, and leaves the rank's card in it.
+// Opening the folder also makes an NFS client forget which files were missing there.
+func (v venue) enter(rank int) error {
+	var folder *os.File
+	var theirs, mine fs.FileInfo
 	err := os.Mkdir(v.path, 0o700)
 	if err == nil || errors.Is(err, fs.ErrExist) {
-		err = os.WriteFile(filepath.Join(v.path, name), content, 0o600)
+		folder, err = os.OpenFile(v.path, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
 	}
-	if err != nil {
-		return fmt.Errorf("ranks meet in %s, which must be a folder that all of them can write to: %w", v.dir, errors.Unwrap(err))
+	if err == nil {
+		defer folder.Close()
+		theirs, err = folder.Stat()
+	}
+	if err == nil {
+		mine, err = v.write(card(rank), []byte(hostname()))
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("ranks meet in %s, which must be a folder that all of them can write to: %w", v.dir, cmp.Or(errors.Unwrap(err), err))
+	case owner(theirs) != owner(mine): // as the file system shows them, since it may map users
+		return fmt.Errorf("%s belongs to another user; set GPUFEED_JOB to meet elsewhere", v.path)
 	}
 	return nil
 }
 
+// write makes a new file, so that it follows no link and no client has its old content.
+func (v venue) write(name string, content []byte) (fs.FileInfo, error) {
+	path := filepath.Join(v.path, name)
+	_ = os.Remove(path)
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	_, err = file.Write(content)
+	info, statErr := file.Stat()
+	return info, cmp.Or(err, statErr, file.Close())
+}
+
 func (v venue) post(i invitation) error {
 	content, _ := json.Marshal(i)
-	// A new file, so that no client keeps the old one's content or another's mode.
-	_ = os.Remove(filepath.Join(v.path, invitationName))
-	return v.write(invitationName, content)
+	_, err := v.write(invitationName, content)
+	return err
 }
 
 func card(rank int) string { return cardPrefix + strconv.Itoa(rank) }
 
-// read returns the invitation, if there is a whole one from the owner of the named file.
-// Owners are compared as the file system shows them, since it may map users.
-func (v venue) read(own string) (i invitation, ok bool) {
-	// Opening the folder makes an NFS client forget that the file was missing.
-	if folder, err := os.Open(v.path); err == nil {
-		_ = folder.Close()
-	}
-	path := filepath.Join(v.path, invitationName)
-	theirs, err := os.Lstat(path)
-	if err != nil || !theirs.Mode().IsRegular() || theirs.Size() > 1<<20 {
-		return i, false
-	}
-	mine, err := os.Lstat(filepath.Join(v.path, own))
-	if err != nil || owner(mine) != owner(theirs) {
-		return i, false
-	}
-	content, err := os.ReadFile(path)
+// read returns the invitation, if there is a whole one.
+func (v venue) read() (i invitation, ok bool) {
+	content, err := os.ReadFile(filepath.Join(v.path, invitationName))
 	return i, err == nil && json.Unmarshal(content, &i) == nil
 }
 

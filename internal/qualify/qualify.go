@@ -94,8 +94,8 @@ func Run(ctx context.Context, policy Policy, o Options) *Report {
 			err = r.trouble(ctx)
 		}
 	}
-	if !g.Leads() {
-		g.Entrusted(Kind, r.report)
+	if left := new(Report); !g.Leads() && g.Entrusted(Kind, left) {
+		r.report = left
 	}
 	r.report.Cluster = result.Describe(g)
 	r.report.conclude(err)

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"html/template"
 	"io"
-	"math"
-	"strconv"
 	"strings"
 
 	"github.com/gpufeed/gpufeed/internal/text"
@@ -42,23 +40,4 @@ func WriteHTML(w io.Writer, d Document) error {
 		return err
 	}
 	return page.Execute(w, d)
-}
-
-// Values are a chart's numbers. NaN is a gap: something that was not measured.
-type Values []float64
-
-// MarshalJSON writes gaps as null, and no more digits than a chart can use.
-func (v Values) MarshalJSON() ([]byte, error) {
-	out := []byte{'['}
-	for i, x := range v {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		if math.IsNaN(x) || math.IsInf(x, 0) {
-			out = append(out, "null"...)
-		} else {
-			out = strconv.AppendFloat(out, x, 'g', -1, 32)
-		}
-	}
-	return append(out, ']'), nil
 }

@@ -88,7 +88,7 @@ func (m *Merger) addHost(node string, p *result.Phase, overlaps []overlap) {
 		if highest == nil {
 			highest = &result.Signal{Name: s.Name, Source: s.Source, Unit: s.Unit}
 			if s.Values != nil {
-				highest.Values = make(result.Values, len(into.Edges)-1)
+				highest.Values = make([]float64, len(into.Edges)-1)
 			}
 			m.signals[key] = highest
 		}

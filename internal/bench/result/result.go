@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpufeed/gpufeed/internal/gds"
 	"github.com/gpufeed/gpufeed/internal/histogram"
+	"github.com/gpufeed/gpufeed/internal/report"
 )
 
 // The marks of a saved result.
@@ -248,11 +249,11 @@ type PageCache struct {
 // Signal is one measure of a host, or of the storage, beside the load.
 // In a cluster, a host's signal is the highest of any node.
 type Signal struct {
-	Name   string  `json:"name"`
-	Source string  `json:"source,omitempty"` // a device, port or mount
-	Unit   string  `json:"unit"`             // ratio, count, seconds, per_second or bytes_per_second
-	Mean   float64 `json:"mean"`
-	Values Values  `json:"values,omitempty"`
+	Name   string        `json:"name"`
+	Source string        `json:"source,omitempty"` // a device, port or mount
+	Unit   string        `json:"unit"`             // ratio, count, seconds, per_second or bytes_per_second
+	Mean   float64       `json:"mean"`
+	Values report.Values `json:"values,omitempty"`
 	// A signal from the storage's side has the limit that the scenario gave it.
 	Limit float64 `json:"limit,omitempty"`
 	Peak  float64 `json:"peak,omitempty"`

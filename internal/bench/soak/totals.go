@@ -139,7 +139,7 @@ func (t *totals) addSignal(s result.Signal, seconds float64) {
 	p, last := &t.sum, len(t.sum.Edges)-2
 	i := slices.IndexFunc(p.Telemetry, func(known result.Signal) bool { return known.Name == s.Name && known.Source == s.Source })
 	if i < 0 {
-		gaps := slices.Repeat(result.Values{math.NaN()}, last+1)
+		gaps := slices.Repeat([]float64{math.NaN()}, last+1)
 		i, p.Telemetry = len(p.Telemetry), append(p.Telemetry, result.Signal{Name: s.Name, Source: s.Source, Unit: s.Unit, Limit: s.Limit, Mean: s.Mean, Values: gaps})
 	}
 	sum := &p.Telemetry[i]

@@ -1,4 +1,4 @@
-package result
+package report
 
 import (
 	"bytes"
@@ -7,10 +7,10 @@ import (
 	"strconv"
 )
 
-// Values is a signal over time. NaN, which is null in JSON, is an interval with no reading.
+// Values are a chart's numbers. NaN, which is null in JSON, is a gap: something that was not measured.
 type Values []float64
 
-// MarshalJSON keeps six digits, more than any signal has.
+// MarshalJSON writes no more digits than a chart can use.
 func (v Values) MarshalJSON() ([]byte, error) {
 	out := []byte{'['}
 	for i, x := range v {
@@ -20,7 +20,7 @@ func (v Values) MarshalJSON() ([]byte, error) {
 		if math.IsNaN(x) || math.IsInf(x, 0) {
 			out = append(out, "null"...)
 		} else {
-			out = strconv.AppendFloat(out, x, 'g', 6, 64)
+			out = strconv.AppendFloat(out, x, 'g', -1, 32)
 		}
 	}
 	return append(out, ']'), nil
