@@ -96,8 +96,12 @@ func (t task) withImage(ctx context.Context, use func(*io.SectionReader) error) 
 		return fmt.Errorf("the staged copy: %w", err)
 	}
 	defer f.Close()
+	if t.put.Written == "" {
+		return format.WhileSealing(ctx, f, t.save.Size, t.stamp, use)
+	}
+	// A file that is moved into place is never read, so nothing would wait for its checksums.
 	if err := format.Seal(ctx, f, t.save.Size, t.stamp); err != nil {
-		return fmt.Errorf("the staged copy: %w", err)
+		return err
 	}
 	return use(io.NewSectionReader(f, 0, t.save.Size))
 }

@@ -4,12 +4,15 @@ import (
 	"bytes"
 	"errors"
 	"flag"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"pgregory.net/rapid"
 
 	"github.com/gpufeed/gpufeed/internal/checkpoint/checkpointtest"
@@ -52,6 +55,31 @@ func TestSealedImagesAreValidZipsWithTheirStamp(t *testing.T) {
 			t.Fatalf("the stamp is %+v, %v", got, err)
 		}
 	})
+}
+
+// lateImage takes its time over each write, as a reader would find it to if the sections were large.
+type lateImage struct{ checkpointtest.Image }
+
+func (m lateImage) WriteAt(p []byte, offset int64) (int, error) {
+	time.Sleep(time.Millisecond)
+	return m.Image.WriteAt(p, offset)
+}
+
+func TestAReaderNeverSeesABlankChecksum(t *testing.T) {
+	want, stamp := checkpointtest.Blank([]byte("one"), []byte("two")), format.Stamp{ID: "a-1"}
+	blank, size := slices.Clone(want), int64(len(want))
+	testkit.Must(t, format.Seal(t.Context(), want, size, stamp))
+	got := make([]byte, size)
+	testkit.Must(t, format.WhileSealing(t.Context(), lateImage{blank}, size, stamp, func(r *io.SectionReader) error {
+		var readers errgroup.Group
+		for at := range size { // every byte at once, so that no read hides behind another's wait
+			readers.Go(func() error { _, err := r.ReadAt(got[at:at+1], at); return err })
+		}
+		return readers.Wait()
+	}))
+	if !bytes.Equal(got, want) {
+		t.Errorf("read\n%q, want\n%q", got, want)
+	}
 }
 
 func TestVersion1FilesAreSealedAsTheyWouldBeToday(t *testing.T) {

@@ -80,45 +80,6 @@ func Parse(r *io.SectionReader) (Layout, error) {
 	return parseSafetensors(r)
 }
 
-// Image is a checkpoint that has been laid out but whose checksums and stamp are blank.
-type Image interface {
-	io.ReaderAt
-	io.WriterAt
-}
-
-// Seal fills in an image's checksums and stamp. Sealing twice gives the same bytes.
-func Seal(ctx context.Context, image Image, size int64, stamp Stamp) error {
-	r := io.NewSectionReader(image, 0, size)
-	layout, err := Parse(r)
-	if err != nil {
-		return err
-	}
-	if layout.stampAt == 0 {
-		return errors.New("the image has no room for a stamp")
-	}
-	sums, err := checksums(ctx, r, layout.Sections)
-	if err != nil {
-		return err
-	}
-	for i, section := range layout.Sections {
-		encoded := binary.LittleEndian.AppendUint32(nil, sums[i])
-		if layout.Kind == Safetensors {
-			encoded = fmt.Appendf(nil, "%08x", sums[i])
-		}
-		for _, at := range section.crcAt {
-			if _, err := image.WriteAt(encoded, at); err != nil {
-				return err
-			}
-		}
-	}
-	encoded, err := stamp.encode(size)
-	if err != nil {
-		return err
-	}
-	_, err = image.WriteAt(encoded, layout.stampAt)
-	return err
-}
-
 // Check reads every section that has a checksum and returns those that do not match it.
 func (l Layout) Check(ctx context.Context, r *io.SectionReader) (bad []Section, err error) {
 	var covered []Section
@@ -127,7 +88,8 @@ func (l Layout) Check(ctx context.Context, r *io.SectionReader) (bad []Section, 
 			covered = append(covered, section)
 		}
 	}
-	sums, err := checksums(ctx, r, covered)
+	sums := make([]uint32, len(covered))
+	err = checksums(ctx, r, covered, func(i int, sum uint32) error { sums[i] = sum; return nil })
 	if err != nil {
 		return nil, err
 	}
@@ -139,18 +101,19 @@ func (l Layout) Check(ctx context.Context, r *io.SectionReader) (bad []Section, 
 	return bad, nil
 }
 
-func checksums(ctx context.Context, r *io.SectionReader, sections []Section) ([]uint32, error) {
+// checksums tells found of each section, from several goroutines and roughly in order.
+func checksums(ctx context.Context, r *io.SectionReader, sections []Section, found func(i int, sum uint32) error) error {
 	var largest int64
 	for _, section := range sections {
 		largest = max(largest, section.Size)
 	}
-	sums := make([]uint32, len(sections))
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(runtime.GOMAXPROCS(0), 8, len(sections)) {
 		group.Go(func() error {
 			buffer := make([]byte, min(largest, 1<<20))
 			for i := next.Add(1) - 1; i < int64(len(sections)); i = next.Add(1) - 1 {
+				var sum uint32
 				for at, end := sections[i].Offset, sections[i].Offset+sections[i].Size; at < end; {
 					if err := ctx.Err(); err != nil {
 						return err
@@ -159,12 +122,15 @@ func checksums(ctx context.Context, r *io.SectionReader, sections []Section) ([]
 					if n, err := r.ReadAt(piece, at); n < len(piece) {
 						return fmt.Errorf("read %q: %w", sections[i].Name, err)
 					}
-					sums[i] = crc32.Update(sums[i], crc32.IEEETable, piece)
+					sum = crc32.Update(sum, crc32.IEEETable, piece)
 					at += int64(len(piece))
+				}
+				if err := found(int(i), sum); err != nil {
+					return err
 				}
 			}
 			return nil
 		})
 	}
-	return sums, group.Wait()
+	return group.Wait()
 }
