@@ -53,12 +53,16 @@ func TestPackingCuresTheMetadataVerdict(t *testing.T) {
 	}
 }
 
-func TestSignalsAtRandomMoments(t *testing.T) {
+func tokenRows(t *testing.T) string {
 	var rows strings.Builder
 	for i := range 300_000 {
 		fmt.Fprintf(&rows, `{"input_ids": [%d%s]}`+"\n", i, strings.Repeat(",7", i%90))
 	}
-	tree, corpus := photos(t, 8000), testkit.Tree(t, map[string]string{"rows.jsonl": rows.String()})
+	return testkit.Tree(t, map[string]string{"rows.jsonl": rows.String()})
+}
+
+func TestSignalsAtRandomMoments(t *testing.T) {
+	tree, corpus := photos(t, 8000), tokenRows(t)
 	random := rand.New(rand.NewPCG(1, 1))
 	for format, src := range map[string]string{"webdataset": tree, "arrow": tree, "megatron": corpus} {
 		whole, began := t.TempDir(), time.Now()
@@ -80,6 +84,68 @@ func TestSignalsAtRandomMoments(t *testing.T) {
 			}
 			testkit.Finish(t, testkit.Command(t, "diff", "-r", "-x", "*[Uu][Nn][Ff][Ii][Nn]*", dir, whole)).Want(t, 0)
 		}
+	}
+}
+
+func TestRanksKilledAtRandomMoments(t *testing.T) {
+	tree, corpus := photos(t, 8000), tokenRows(t)
+	random := rand.New(rand.NewPCG(2, 2))
+	for format, src := range map[string]string{"webdataset": tree, "arrow": corpus, "megatron": corpus} {
+		whole, began := t.TempDir(), time.Now()
+		testkit.Gpufeed(t, "pack", src, whole, "--to", format).Want(t, 0)
+		span := time.Since(began)
+		for range 2 {
+			dir := t.TempDir()
+			for try := 0; testkit.Gpufeed(t, "verify", dir).Code != 0; try++ {
+				cmds := ranks(t, 1+random.IntN(4), src, dir, "--to", format, "--wait", "3s")
+				if try == 4 {
+					launch(t, 0, cmds)
+					continue
+				}
+				for _, cmd := range cmds {
+					testkit.Must(t, cmd.Start())
+				}
+				time.Sleep(time.Duration(random.Int64N(int64(span))))
+				_ = cmds[random.IntN(len(cmds))].Process.Kill()
+				for _, cmd := range cmds {
+					_ = cmd.Wait()
+				}
+			}
+			testkit.Finish(t, testkit.Command(t, "diff", "-r", "-x", "*[Uu][Nn][Ff][Ii][Nn]*", dir, whole)).Want(t, 0)
+		}
+	}
+}
+
+func TestARankWhoseStorageHangsIsNamed(t *testing.T) {
+	src, dir, thaw := photos(t, 400), t.TempDir(), make(chan struct{})
+	mount := slowfs.Temp(t, src, slowfs.Faults{Fail: func(op slowfs.Op, _ string) syscall.Errno {
+		if op == slowfs.Read {
+			<-thaw
+		}
+		return 0
+	}})
+	cmds := inFolders(ranks(t, 2, ".", dir, "--to", "webdataset", "--wait", "2s"), src, mount.Dir)
+	testkit.Must(t, cmds[1].Start())
+	got := testkit.Finish(t, cmds[0])
+	close(thaw)
+	_ = cmds[1].Wait()
+	wantText(t, got.Want(t, 1).Stderr, "rank 1 on", "has not returned")
+	testkit.Gpufeed(t, "verify", dir).Want(t, 3)
+}
+
+func TestRealLaunchers(t *testing.T) {
+	src, alone := tokenRows(t), t.TempDir()
+	testkit.Gpufeed(t, "pack", src, alone, "--to", "megatron").Want(t, 0)
+	for _, launcher := range [][]string{
+		{"mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"},
+		{testkit.Python(), "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "3", "--no-python"},
+	} {
+		dir := t.TempDir()
+		cmd := testkit.Command(t, launcher[0], append(launcher[1:], testkit.Binary(), "pack", src, dir, "--to", "megatron")...)
+		if out := testkit.Finish(t, cmd).Want(t, 0).Stdout; strings.Count(out, "by 3 ranks") != 1 {
+			t.Errorf("%s printed:\n%s", launcher[0], out)
+		}
+		wantSameTree(t, dir, alone)
 	}
 }
 
