@@ -12,6 +12,9 @@ import (
 
 // answer is the opening of the report: the verdict, then its first reason.
 func (r Record) answer() string {
+	if len(r.Flows) == 0 && r.Path == gds.Unknown {
+		return r.answerWithoutIO()
+	}
 	var answer string
 	switch read, write := r.Read.Path, r.Write.Path; {
 	case r.Path == gds.Direct && read == gds.Unknown && write == gds.Unknown:
@@ -43,6 +46,27 @@ func (r Record) answer() string {
 	}
 	if r.Evidence.Mode == Probe {
 		answer += " This speaks for the host, not for any application."
+	}
+	return answer
+}
+
+// answerWithoutIO leads with what the evidence does show, which is at most what the host can do.
+func (r Record) answerWithoutIO() string {
+	answer := "The evidence cannot tell which path any bytes took."
+	switch r.Capable {
+	case gds.Yes:
+		return "The host is capable" + r.offers() + ", but the evidence cannot tell which path any bytes took."
+	case gds.No:
+		answer = "The host has no direct route, though the evidence shows no I/O."
+	}
+	if reason, ok := r.firstReason(); ok {
+		return answer + " " + reason.Summary + "."
+	}
+	if i := slices.IndexFunc(r.Exceptions, func(f gds.Finding) bool { return f.Code == gds.P2PDMARefused.Code }); i >= 0 {
+		return answer + " " + r.Exceptions[i].Summary + "."
+	}
+	if slices.Contains(r.Coverage.NotCovered, countersOff) {
+		return answer + " nvidia-fs's counters are switched off."
 	}
 	return answer
 }

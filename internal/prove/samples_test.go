@@ -118,6 +118,29 @@ func TestRealOutputsGetTheirVerdicts(t *testing.T) {
 	}
 }
 
+func TestRealOutputsSurviveCopyingAndARecord(t *testing.T) {
+	dir := testkit.Samples(t, "gds")
+	for name, want := range sampleVerdicts {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		testkit.Must(t, err)
+		for way, mangle := range manglings {
+			if r := judgeText(mangle(string(data))); !strings.HasSuffix(name, ".json") && paths(r) != want.paths {
+				// Only a wrapped line that is not known to run on may cost the verdict, and then it must become unknown.
+				if !strings.HasPrefix(way, "wrapped") || r.Path != gds.Unknown || !slices.Contains([]string{"gds_stats_dynamic-routing_cut.txt", "nvfs-peer_affinity_cross-root_cut.txt"}, name) {
+					t.Errorf("%s, %s: got %s, want %s", name, way, paths(r), want.paths)
+				}
+			}
+		}
+
+		var page strings.Builder
+		first := judgeFiles(t, dir, name)
+		testkit.Must(t, first.WriteHTML(&page))
+		if again := judgeFiles(t, testkit.Tree(t, map[string]string{"record": page.String()}), "record"); shown(again) != shown(first) {
+			t.Errorf("%s, judged again from its record: %s", name, again.Answer)
+		}
+	}
+}
+
 func TestRealOutputsGiveTheirAmounts(t *testing.T) {
 	dir := testkit.Samples(t, "gds")
 	r := judgeFiles(t, dir, "cufile-log_1.15_trace_h200_compat.log")

@@ -6,6 +6,7 @@
 package output
 
 import (
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -56,13 +57,25 @@ type Parser struct {
 	check   checkParser
 }
 
-// Parse reads a whole text.
-func Parse(text string) Reading {
-	var p Parser
-	for line := range strings.Lines(text) {
-		p.Line(line)
+// Parse reads a whole text, as people paste it. The lines of each host or rank are read apart.
+func Parse(text string) (all Reading) {
+	sources := parsers{}
+	for source, line := range pasted(text) {
+		sources.of(source).Line(line)
 	}
-	return p.Finish()
+	for _, source := range slices.Sorted(maps.Keys(sources)) {
+		all.Append(sources[source].Finish())
+	}
+	return all
+}
+
+type parsers map[string]*Parser
+
+func (p parsers) of(source string) *Parser {
+	if p[source] == nil {
+		p[source] = &Parser{}
+	}
+	return p[source]
 }
 
 var colourCodes = regexp.MustCompile(`\x1b\[[0-9;]*[A-Za-z]`)
@@ -140,11 +153,11 @@ func (p *Parser) Progress() []Process {
 
 // Condense drops the debugging chatter that no verdict depends on.
 func Condense(text string) string {
-	var p Parser
+	sources := parsers{}
 	var kept strings.Builder
-	for line := range strings.Lines(text) {
-		if p.Line(line) {
-			kept.WriteString(line)
+	for source, line := range pasted(text) {
+		if sources.of(source).Line(line) {
+			kept.WriteString(source + line + "\n")
 		}
 	}
 	return kept.String()

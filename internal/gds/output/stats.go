@@ -96,10 +96,11 @@ func (s *statsParser) endRow() {
 			continue
 		}
 		_, hasPOSIX := n["posix"]
+		_, whole := n["err"] // which comes later, so the count of POSIX requests was not cut short
 		row := StatsRow{Direction: direction, Unaligned: n["unalign"], Routed: n["dr"], Counters: gds.Counters{
 			Total: n["n"], P2PDMA: n["p2pdma"], NVFS: n["nvfs"], POSIX: n["posix"], Errors: n["err"],
 			Bytes:  scale(max(n["MiB"], n["mb"]), 20),
-			Legacy: hasPOSIX && !strings.Contains(line, "nvfs=") && !strings.Contains(line, "p2pdma="),
+			Legacy: hasPOSIX && whole && !strings.Contains(line, "nvfs=") && !strings.Contains(line, "p2pdma="),
 		}}
 		if m := statsGPU.FindStringSubmatch(line); m != nil {
 			row.GPU = m[1]
