@@ -28,9 +28,10 @@ func TestMoreFilesThanTheKernelsTableHolds(t *testing.T) {
 	for i := range files {
 		testkit.Must(t, os.WriteFile(p.path(fmt.Sprint("set/", i)), make([]byte, 100), 0o644))
 	}
-	r := p.prove(t, 0, "--", "sh", "-c", "find set -type f -exec cat {} + >/dev/null")
+	// gpufeed is held still, so that the table must fill.
+	r := p.prove(t, 0, "--", "sh", "-c", "kill -STOP $PPID; find set -type f -exec cat {} + >/dev/null; kill -CONT $PPID")
 	wantPaths(t, r, gds.Bypassed, gds.NotObserved)
-	if counted, lost := r.Read.Bypassed.Ops, r.Evidence.Watch.Lost.Syscalls; counted+lost != files || (lost > 0) != r.Read.Bypassed.Uncounted {
+	if counted, lost := r.Read.Bypassed.Ops, r.Evidence.Watch.Lost.Reads; lost == 0 || counted+lost < files || !r.Read.Bypassed.Uncounted {
 		t.Errorf("%d counted and %d reported lost, of %d", counted, lost, files)
 	}
 }

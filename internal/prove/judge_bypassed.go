@@ -84,10 +84,10 @@ func (j *judge) ordinary(o watch.Observation, cuFile []gds.Flow, direction gds.D
 	} else if len(flows)+len(cuFile) == 0 && total >= least {
 		j.covered[direction] = false
 	}
-	if o.Lost.Syscalls > 0 && len(flows) > 0 {
+	if lost := map[gds.Direction]uint64{gds.Read: o.Lost.Reads, gds.Write: o.Lost.Writes}[direction]; lost > 0 && len(flows) > 0 {
 		flows[0].Bypassed = flows[0].Bypassed.Plus(output.Some())
-	} else if o.Lost.Syscalls > 0 {
-		j.add(unsure(0, direction, "events-lost", units.Plural(o.Lost.Syscalls, "system call")+" found the kernel's table full", "Watch a job that opens fewer files."))
+	} else if lost > 0 {
+		j.add(unsure(0, direction, "events-lost", units.Plural(lost, "system call")+" found the kernel's table full", "Watch a job that opens fewer files."))
 	}
 	return flows
 }

@@ -90,6 +90,7 @@ func TestSavedEvidence(t *testing.T) {
 		"level 1 statistics":              {statsHead + "Read: ok = 8 err = 0\nTotal Read Size (MiB): 8\n", verdict{"unknown unknown not-observed unknown", "no-per-gpu-line"}},
 		"a GPU's line cut from the paste": {statsHead + "Total Read Size (MiB): 500\n" + directRow, verdict{"unknown unknown not-observed yes", "no-per-gpu-line"}},
 		"a line cut before posix=":        {"GPU 0 Read: bw=1 util(%)=1 n=8", verdict{noEvidence, ""}},
+		"a line cut inside posix=":        {"GPU 0 Read: bw=1 util(%)=1 n=8294 posix=82", verdict{"compat compat unknown unknown", ""}},
 		"the dumps of two processes":      {statsHead + compatRow + statsHead + directRow, verdict{"mixed mixed not-observed yes", ""}},
 		"a batch through AIO": {
 			statsHead + "AioBatchNumEntriesSubmitted: ok = 4 err = 0\nTotal Batch Read Size (MiB): 4\n" + directRow, verdict{"mixed mixed not-observed yes", ""},
@@ -167,7 +168,7 @@ func TestNoWatchIsDirectWithoutADirectProbe(t *testing.T) {
 func TestReadsNeverVouchForWritesAndCondensingChangesNothing(t *testing.T) {
 	reads := slices.Concat(harmless, []string{directRow, logOf(1, 1, reading, chosen, submitted), logOf(1, 1, reading, chosen, closed), logOf(1, 1, "TRACE chatter")})
 	rapid.Check(t, func(t *rapid.T) {
-		text := strings.Join(rapid.SliceOfN(rapid.SampledFrom(reads), 0, 20).Draw(t, "lines"), "")
+		text := strings.Repeat("too wide to have been wrapped ", 9) + "\n" + strings.Join(rapid.SliceOfN(rapid.SampledFrom(reads), 0, 20).Draw(t, "lines"), "")
 		whole, condensed := judgeText(text), judgeText(output.Condense(text))
 		if whole.Write.Direct.Any() || whole.Write.Path == gds.Direct {
 			t.Fatalf("writes are direct in:\n%s", text)
@@ -219,6 +220,7 @@ func TestWhatCastsDoubtOnALiveVerdict(t *testing.T) {
 		"a call in flight at the end":     {func(o *watch.Observation) { o.Counts[1].Asked += 1 << 24; o.CutShort = true }, verdict{direct, ""}},
 		"probes that went on late":        {func(o *watch.Observation) { o.Users[0].Late = true }, verdict{"unknown unknown unknown yes", "probes-late"}},
 		"events that found no room":       {func(o *watch.Observation) { o.Lost.CuFile = 1 }, verdict{"unknown unknown unknown yes", "events-lost"}},
+		"reads that found no room":        {func(o *watch.Observation) { o.Lost.Reads = 1 }, verdict{doubted, "events-lost"}},
 		"a little else read, by sampling": {alsoRead(8 << 20), verdict{direct, "unexplained-reads"}},
 		"much else read, by sampling":     {alsoRead(1 << 30), verdict{doubted, "unexplained-reads"}},
 		"a capable host, a plain read":    {func(o *watch.Observation) { o.Counts = o.Counts[:1]; o.Counts[0].Source = watch.Plain }, verdict{"bypassed bypassed not-observed yes", "gains nothing"}},

@@ -33,7 +33,8 @@ type row struct {
 
 // control is the one entry of the control map.
 type control struct {
-	Lost [2]uint64 // events that found no room: those of system calls, then those of cuFile
+	// The events that found no room.
+	LostReads, LostWrites, LostCuFile uint64
 }
 
 // Stack slots of the count function.
@@ -110,14 +111,23 @@ func (a *assembler) count() {
 	a.emit(asm.Ja.Label(done))
 
 	a.mark(lost)
-	ofSyscall := a.newLabel()
+	var c control
+	ofSyscall, ofWrite := a.newLabel(), a.newLabel()
+	countLost := func(offset uintptr) {
+		a.emit(asm.Mov.Imm(asm.R1, 1))
+		bump(offset, asm.R1)
+	}
 	a.withKey(asm.FnMapLookupElem, a.maps.control.FD(), slotZero)
 	a.emit(asm.JEq.Imm(asm.R0, 0, done), asm.Mov.Reg(asm.R6, asm.R0))
 	a.ifSyscall(ofSyscall)
-	a.emit(asm.Add.Imm(asm.R6, 8))
+	countLost(unsafe.Offsetof(c.LostCuFile))
+	a.emit(asm.Ja.Label(done))
 	a.mark(ofSyscall)
-	a.emit(asm.Mov.Imm(asm.R1, 1))
-	bump(0, asm.R1)
+	a.emit(asm.LoadMem(asm.R1, asm.RFP, inKey(unsafe.Offsetof(k.Kind)), asm.Word), asm.JSet.Imm(asm.R1, writing, ofWrite))
+	countLost(unsafe.Offsetof(c.LostReads))
+	a.emit(asm.Ja.Label(done))
+	a.mark(ofWrite)
+	countLost(unsafe.Offsetof(c.LostWrites))
 	a.finish(done)
 }
 

@@ -41,10 +41,11 @@ type Event struct {
 	Ops, Bytes, Asked, Errors, Bounced uint64
 }
 
-// Lost counts what the trace missed. The first two found the kernel's table full.
+// Lost counts what the trace missed. The first three found the kernel's table full: system calls each way, and cuFile's transfers.
 type Lost struct {
-	Syscalls uint64 `json:"syscalls,omitempty"`
-	CuFile   uint64 `json:"cufile,omitempty"`
+	Reads  uint64 `json:"reads,omitempty"`
+	Writes uint64 `json:"writes,omitempty"`
+	CuFile uint64 `json:"cufile,omitempty"`
 	// Skipped counts the system calls and forks, of any process, for which a preemptible kernel did not run the trace.
 	Skipped uint64 `json:"skipped,omitempty"`
 }
@@ -221,7 +222,7 @@ func (t *Tracer) Stop(take func(Event)) Lost {
 	t.drain(take, t.epoch+1)
 	var c control
 	_ = t.maps.control.Lookup(uint32(0), &c)
-	lost := Lost{Syscalls: c.Lost[0], CuFile: c.Lost[1]}
+	lost := Lost{Reads: c.LostReads, Writes: c.LostWrites, CuFile: c.LostCuFile}
 	for _, program := range t.tracepoints {
 		if stats, err := program.Stats(); err == nil {
 			lost.Skipped += stats.RecursionMisses
