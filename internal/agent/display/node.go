@@ -127,7 +127,7 @@ func troubles(s agent.Snapshot) (lines []string) {
 			if len(reason) > 60 { // the agent's log has the rest
 				reason, _, _ = strings.Cut(reason, ": ")
 			}
-			add("The %s collector fails: %s.", c.Name, reason)
+			add("The %s collector fails: %s.", c.Name, strings.TrimRight(reason, ": "))
 		} else if c.Stale {
 			add("The %s collector has not answered for %s.", c.Name, units.Seconds(c.Age))
 		}
