@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"net/http"
 	"slices"
@@ -61,9 +62,9 @@ func parseDCGM(r io.Reader) ([]exportedGPU, error) {
 		return nil, err
 	}
 	var gpus []exportedGPU
-	for name, family := range families {
+	for _, name := range slices.Sorted(maps.Keys(families)) {
 		metric, whole := dcgmField(name)
-		for _, sample := range family.GetMetric() {
+		for _, sample := range families[name].GetMetric() {
 			l := map[string]string{}
 			for _, pair := range sample.GetLabel() {
 				l[pair.GetName()] = pair.GetValue()

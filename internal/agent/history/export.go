@@ -2,6 +2,8 @@ package history
 
 import (
 	"archive/tar"
+	"bufio"
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -82,9 +84,11 @@ func Import(r io.Reader) ([]Job, error) {
 		job := &jobs[places[dir]]
 		var labels storedLabels
 		if name != labelsFile {
-			if part, err := recording.Read(archive); err == nil {
+			content := bufio.NewReader(archive)
+			later := isLater(content)
+			if part, err := recording.Read(content); err == nil {
 				job.Parts = append(job.Parts, part)
-			} else if part.Version > recording.Version {
+			} else if later {
 				return nil, err
 			}
 		} else if json.NewDecoder(archive).Decode(&labels) == nil {
@@ -98,4 +102,11 @@ func Import(r io.Reader) ([]Job, error) {
 		slices.SortFunc(job.Parts, func(a, b recording.Part) int { return cmp.Compare(a.Started, b.Started) })
 	}
 	return jobs, nil
+}
+
+// isLater tells a part that a later release wrote from one that is only damaged.
+func isLater(part *bufio.Reader) bool {
+	var header recording.Header
+	start, _ := part.Peek(part.Size())
+	return json.NewDecoder(bytes.NewReader(start)).Decode(&header) == nil && header.Version > recording.Version
 }

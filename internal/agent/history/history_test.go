@@ -165,7 +165,7 @@ func TestVersion1OpensWhole(t *testing.T) {
 func TestALaterVersionIsRefused(t *testing.T) {
 	for i := range 2 {
 		dir, labels, part := fixture(t)
-		edit(t, []string{labels, part}[i], func(s string) string { return strings.Replace(s, `"version":1`, `"version":2`, 1) })
+		edit(t, []string{labels, part}[i], func(s string) string { return strings.Replace(s, `"version":1`, `"version":99`, 1) })
 		if _, err := load(dir, everyone); err == nil || !strings.Contains(err.Error(), "upgrade gpufeed") {
 			t.Errorf("got %v", err)
 		}
