@@ -159,3 +159,18 @@ func TestDoctorGivesTheSameAuditFromItsCapture(t *testing.T) {
 	testkit.Gpufeed(t, "doctor", "--from", server, "/raid/shards", "--require", "capable").Want(t, 0)
 	testkit.Gpufeed(t, "doctor", "--from", server, "--require", "capable-read").Want(t, 3)
 }
+
+func TestDoctorComparesTheCapturesThatAShellLists(t *testing.T) {
+	from := func(more ...string) testkit.Result {
+		dir := testkit.Repo("internal", "doctor", "testdata")
+		return testkit.Gpufeed(t, append([]string{"doctor", "--from", dir + "/p2pdma.json", dir + "/container.json", "--format", "json"}, more...)...)
+	}
+	var c doctor.Comparison
+	if from("/data").Want(t, 0).JSON(t, &c); len(c.Groups) != 2 || len(c.Differences) == 0 {
+		t.Error(c.Answer)
+	}
+	from("/data", "--require", "capable").Want(t, 3)
+	if from("/etc").Want(t, 1).JSON(t, &c); len(c.Failed()) != 1 {
+		t.Error(c.Answer)
+	}
+}

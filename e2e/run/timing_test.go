@@ -55,6 +55,8 @@ func TestAHungRecordingFolderHoldsNothingUp(t *testing.T) {
 	m := slowfs.Temp(t, t.TempDir(), slowfs.Faults{})
 	m.Freeze()
 	l := start(t, m.Dir)
+	// gpufeed reports after 5 s, but the kernel lets no process go while it has a call inside FUSE.
+	defer time.AfterFunc(10*time.Second, m.Thaw).Stop()
 	if stderr := l.finish(); !strings.Contains(stderr, "has not answered") || !strings.Contains(stderr, "3 batches") {
 		t.Error(stderr)
 	}

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/testkit"
 )
 
 // attempt is one start on four hosts, each with a gpufeed for every rank. A slow rank waits
@@ -80,5 +81,15 @@ func TestTasksThatAreNotBoundApartShareTheCores(t *testing.T) {
 		parts[0].Facts.Affinity, parts[1].Facts.Affinity = affinities[0], affinities[1]
 		parts[1].Windows[0].Ranks = map[int]*recording.Rank{1: parts[1].Windows[0].Ranks[0]}
 		says(t, of(parts...).Causes[0].Evidence, want)
+	}
+}
+
+// Two real tasks swapped hosts at a requeue. Like its neighbours, the recording must never be regenerated.
+func TestAVersion1RecordingOfRequeuedTasks(t *testing.T) {
+	rec, err := recording.Open("testdata/v1/other.requeued")
+	testkit.Must(t, err)
+	r := Diagnose(rec)
+	if says(t, r.Answer, "mostly on node1 (ranks 0-1)"); r.Attempts != 2 || rec.Parts[0].Tasks != 2 {
+		t.Errorf("%d attempts of %d tasks", r.Attempts, rec.Parts[0].Tasks)
 	}
 }

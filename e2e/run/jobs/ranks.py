@@ -30,15 +30,17 @@ class Slow(torch.utils.data.Dataset):
 
 model = torch.nn.Linear(4, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-first, useful = None, 0.0
+first, waits, asked = None, [], time.monotonic()
 for batch in [torch.ones(1, 4)] * STEPS if delays == "-" else DataLoader(Slow()):
+    waits.append(time.monotonic() - asked)
+    first = first or time.monotonic()
     dist.all_reduce(batch)
-    began = time.monotonic()
-    first = first or began
     model(batch).sum().backward()
     time.sleep(0.05)
     optimizer.step()
-    useful += time.monotonic() - began
+    asked = time.monotonic()
+slowest = torch.tensor(waits[1:])
+dist.all_reduce(slowest, dist.ReduceOp.MAX)
 if dist.get_rank() == 0:
-    print(json.dumps({"lost_ratio": 1 - useful / (time.monotonic() - first)}))
+    print(json.dumps({"lost_ratio": slowest.sum().item() / (asked - first)}))
 dist.destroy_process_group()
