@@ -165,12 +165,12 @@ func TestDoctorComparesTheCapturesThatAShellLists(t *testing.T) {
 		dir := testkit.Repo("internal", "doctor", "testdata")
 		return testkit.Gpufeed(t, append([]string{"doctor", "--from", dir + "/p2pdma.json", dir + "/container.json", "--format", "json"}, more...)...)
 	}
-	var c doctor.Comparison
+	var c, lacking doctor.Comparison
 	if from("/data").Want(t, 0).JSON(t, &c); len(c.Groups) != 2 || len(c.Differences) == 0 {
 		t.Error(c.Answer)
 	}
 	from("/data", "--require", "capable").Want(t, 3)
-	if from("/etc").Want(t, 1).JSON(t, &c); len(c.Failed()) != 1 {
-		t.Error(c.Answer)
+	if from("/etc").Want(t, 1).JSON(t, &lacking); len(lacking.Failed()) != 1 {
+		t.Error(lacking.Answer)
 	}
 }
