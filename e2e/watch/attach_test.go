@@ -22,10 +22,6 @@ func until(t *testing.T, what, pid string, wanted func(diagnose.Result) bool, wr
 	return r
 }
 
-func verdict(want string) func(diagnose.Result) bool {
-	return func(r diagnose.Result) bool { return r.Verdict == want }
-}
-
 func TestAttachFindsTheJobFromItsShellOrAWorker(t *testing.T) {
 	server := slowServer(t, time.Hour)
 	job := start(t, append([]string{"sh", "-c", `"$@" | cat`, "sh"}, planted("--sample", "url", "--source", server.URL)...))

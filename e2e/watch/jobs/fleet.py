@@ -37,7 +37,9 @@ if "RANK" in os.environ:
     train(sys.argv[1])
 else:
     ranks = [
-        subprocess.Popen([sys.executable, *sys.argv], env={**os.environ, "RANK": str(rank), "WORLD_SIZE": "8"})
+        subprocess.Popen(
+            [sys.executable, *sys.argv], env={**os.environ, "RANK": str(rank), "WORLD_SIZE": "8"}
+        )
         for rank in range(8)
     ]
     print("ready", flush=True)

@@ -33,7 +33,7 @@ def brief_pools(url):
 
 
 def uploader(url):
-    """Healthy: the step waits on a lock while an unrelated thread is now and then on the network."""
+    """Healthy: the step waits on a lock while another thread is now and then on the network."""
 
     def upload():
         while True:
@@ -51,7 +51,7 @@ def connect(url):
 
 
 def collective(url):
-    """Healthy: the step waits on a lock while an unnamed thread serves the other ranks, as NCCL's does."""
+    """Healthy: the step waits on a lock while a thread serves the other ranks, as NCCL's does."""
     sockets, poll = [connect(url), socket.create_server(("127.0.0.1", 0))], select.poll()
     for s in sockets:
         poll.register(s, select.POLLIN)
@@ -61,7 +61,7 @@ def collective(url):
 
 
 def backward(url):
-    """Healthy: the step waits for the backward pass while a logger's thread sits on its connection."""
+    """Healthy: the step waits for the backward pass while a logger sits on its connection."""
 
     def compute():
         end = time.monotonic() + 0.05
@@ -69,7 +69,9 @@ def backward(url):
             pass
 
     threading.Thread(target=connect(url).recv, args=[1], daemon=True).start()
-    engine = ThreadPoolExecutor(1, initializer=lambda: ctypes.CDLL(None).prctl(15, b"pt_autograd_0"))
+    engine = ThreadPoolExecutor(
+        1, initializer=lambda: ctypes.CDLL(None).prctl(15, b"pt_autograd_0")
+    )
     while True:
         engine.submit(compute).result()
 
