@@ -76,7 +76,10 @@ func TestWorkersAreAdvisedWithinTheCores(t *testing.T) {
 func TestSavesThatAreInTheBackgroundAlreadyAreSpacedOut(t *testing.T) {
 	part := stalled(recording.Checkpoint, "/data")
 	part.Windows[0].Saves = []recording.Stall{{Lost: 4, Method: "gpufeed Trainer"}}
-	says(t, of(part).Answer, "make saves 16 times as far apart (save_steps)")
+	for count, advice := range map[int]string{10: "make saves 16 times as far apart", 1: "measure a longer run"} {
+		part.Windows[0].SaveCount = count
+		says(t, of(part).Answer, advice)
+	}
 }
 
 func TestTheGainStopsAtTheNextLimit(t *testing.T) {

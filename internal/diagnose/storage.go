@@ -140,6 +140,9 @@ func (q *inquiry) checkpoint() {
 		q.fact("the worst wrote %s at %s", units.Bytes(worst.Bytes), units.Rate(float64(worst.Bytes)/worst.Seconds))
 	}
 	rarer := fmt.Sprintf("make saves %d times as far apart", max(int(math.Ceil(q.LostRatio/(Threshold/2))), 2))
+	if q.total.SaveCount <= q.loading {
+		rarer = "measure a longer run, since this is a single save"
+	}
 	q.next, q.Change = saveAdvice(worst.Method, rarer)
 }
 
@@ -162,7 +165,7 @@ func saveAdvice(method, rarer string) (next string, change []string) {
 	case "gpufeed.save":
 		return "call gpufeed.prepare before the loop and pass the optimizer to gpufeed.save; if saves still wait for the one before, " + rarer, nil
 	case "gpufeed Trainer":
-		return rarer + " (save_steps): the large files go in the background, but Trainer still waits for its small ones, and for the save before", nil
+		return rarer + ": the large files go in the background, but Trainer still waits for its small ones, and for the save before", nil
 	}
 	return rarer + ", or save to a local drive", nil
 }
