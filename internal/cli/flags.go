@@ -47,10 +47,6 @@ func sizeFlag(cmd *cobra.Command, into *int64, name, usage string) {
 	cmd.Flags().Var(value[int64]{into, "size", units.ParseBytes, format}, name, usage)
 }
 
-func rateFlag(cmd *cobra.Command, into *float64, name, usage string) {
-	cmd.Flags().Var(value[float64]{into, "rate", units.ParseRate, units.Rate}, name, usage)
-}
-
 func durationFlag(cmd *cobra.Command, into *time.Duration, name, usage string) {
 	cmd.Flags().Var(value[time.Duration]{into, "duration", units.ParseDuration, time.Duration.String}, name, usage)
 }

@@ -68,5 +68,5 @@ func (g *Group) Notice() time.Duration {
 	for _, m := range g.Members {
 		slowest = max(slowest, m.RoundTrip)
 	}
-	return 20*time.Millisecond + 2*min(slowest, 250*time.Millisecond) + time.Duration(len(g.Members))*200*time.Microsecond
+	return 20*time.Millisecond + 2*min(slowest, 250*time.Millisecond) + time.Duration(len(g.Members))*500*time.Microsecond
 }

@@ -24,9 +24,12 @@ type venue struct {
 	dir, path string
 }
 
+// FolderPrefix starts the name of each such folder. A killed run may leave one behind.
+const FolderPrefix = ".gpufeed-ranks-"
+
 func newVenue(c Config) venue {
 	name := sha256.Sum256(fmt.Appendf(nil, "%d %q %q %d", os.Getuid(), c.Purpose, c.Job, c.Size))
-	return venue{c.Dir, filepath.Join(c.Dir, fmt.Sprintf(".gpufeed-ranks-%x", name[:8]))}
+	return venue{c.Dir, filepath.Join(c.Dir, fmt.Sprintf("%s%x", FolderPrefix, name[:8]))}
 }
 
 // invitation says how to reach rank 0. Whoever can read it may join.

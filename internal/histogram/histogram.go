@@ -3,8 +3,6 @@
 package histogram
 
 import (
-	"encoding/json"
-	"errors"
 	"iter"
 	"math"
 	"math/bits"
@@ -141,45 +139,4 @@ func bucket(d time.Duration) int {
 func midpoint(bucket int) time.Duration {
 	shift := max(bucket>>precision-1, 0)
 	return time.Duration(bucket-shift<<precision)<<shift + 1<<shift/2
-}
-
-// stored is the JSON form. Buckets alternate the distance from the previous
-// used bucket with a count.
-type stored struct {
-	Sum     float64       `json:"sum"`
-	Max     time.Duration `json:"max_ns"`
-	Buckets []uint64      `json:"buckets"`
-}
-
-// MarshalJSON writes the used buckets alone.
-func (h Histogram) MarshalJSON() ([]byte, error) {
-	s := stored{Sum: h.sum, Max: h.max, Buckets: []uint64{}}
-	previous := 0
-	for i, n := range h.counts {
-		if n > 0 {
-			s.Buckets = append(s.Buckets, uint64(h.first+i-previous), n)
-			previous = h.first + i
-		}
-	}
-	return json.Marshal(s)
-}
-
-// UnmarshalJSON reads what MarshalJSON wrote.
-func (h *Histogram) UnmarshalJSON(data []byte) error {
-	var s stored
-	if err := json.Unmarshal(data, &s); err != nil {
-		return err
-	}
-	*h = Histogram{sum: s.Sum, max: s.Max}
-	b := 0
-	for pair := range slices.Chunk(s.Buckets, 2) {
-		if len(pair) < 2 || pair[0] > uint64(lastBucket-b) {
-			return errors.New("damaged histogram")
-		}
-		b += int(pair[0])
-		h.cover(b, b)
-		h.counts[b-h.first] += pair[1]
-		h.count += pair[1]
-	}
-	return nil
 }

@@ -28,6 +28,8 @@ func (r *run) monitoring(ctx context.Context, l *Line) {
 			return finding{Fail, "no agent: " + err.Error()}
 		case !bytes.Contains(page, []byte("\n"+agentMetric)):
 			return finding{Fail, "what answers at " + agent.String() + " is not a gpufeed agent"}
+		case bytes.Contains(page, []byte(`gpufeed_collector_stale{collector="diagnosis"} 1`)):
+			return finding{Fail, "the agent answers, but has stopped diagnosing"}
 		}
 		return finding{Pass, "the agent is up"}
 	})

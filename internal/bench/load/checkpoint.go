@@ -2,6 +2,7 @@ package load
 
 import (
 	"cmp"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -11,19 +12,23 @@ import (
 func (r *role) checkpoints() {
 	length := time.Duration(r.Duty * float64(r.Every))
 	due := r.start() + (r.Every-length)/2
+	// Getting ready early lets the burst start on time, on every rank.
+	lead := min(r.Every-length, time.Second) / 2
 	for n := int64(0); r.Passes == 0 || n < r.Passes; n++ {
-		if !r.run.rest(min(due, r.deadline())) {
+		if !r.run.rest(min(due-lead, r.deadline())) {
 			return
 		}
 		ready := never
-		if r.run.now() < r.deadline() {
+		if max(due, r.run.now()) < r.deadline() {
 			r.run.each(r.workers, (*worker).retireCheckpoint)
-			ready = r.run.now()
+			ready = due
 		}
-		if r.run.startTogether("burst "+r.Name, ready) == never {
+		start := r.run.agreeOn("burst "+r.Name, ready)
+		if start == never {
+			r.run.rest(r.deadline())
 			return
 		}
-		r.burst(length)
+		r.burst(start, length)
 		due = max(due+r.Every, r.run.now())
 	}
 }
@@ -36,23 +41,33 @@ func (w *worker) retireCheckpoint() error {
 	return w.deleteFiles()
 }
 
-// burst has every worker write at once, and returns when those of all ranks have
+// burst has every worker write from start on, and returns when those of all ranks have
 // synced. With a length they write for that long; without, their files once.
 // A rank with no workers in the role thus still knows when others are writing.
-func (r *role) burst(length time.Duration) {
-	b := span{from: r.run.now(), unfinished: true}
+func (r *role) burst(start, length time.Duration) {
+	var written, first atomic.Int64
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		r.run.each(r.workers, func(w *worker) error {
+			if !r.run.sleepUntil(start) {
+				return nil
+			}
+			first.CompareAndSwap(0, int64(r.run.now()))
+			n, err := w.writeBurst(start, length)
+			written.Add(n)
+			return err
+		})
+	})
+	defer writing.Wait()
+	if !r.run.sleepUntil(start) {
+		return
+	}
+	b := span{from: start, unfinished: true}
 	r.run.bursting.Add(1)
 	r.mu.Lock()
 	r.bursts = append(r.bursts, b)
 	r.mu.Unlock()
-
-	var written, first atomic.Int64
-	r.run.each(r.workers, func(w *worker) error {
-		first.CompareAndSwap(0, int64(r.run.now()))
-		n, err := w.writeBurst(b.from, length)
-		written.Add(n)
-		return err
-	})
+	writing.Wait()
 	r.run.longest("burst "+r.Name, 0)
 
 	b = span{from: max(b.from, time.Duration(first.Load())), to: r.run.now(), bytes: written.Load()}

@@ -20,15 +20,16 @@ func (r *run) longest(what string, mine time.Duration) time.Duration {
 	return most
 }
 
-// startTogether sleeps until a moment at which every rank is ready, and returns
-// it. It returns never if any rank gave that, or the phase was stopped.
-func (r *run) startTogether(what string, ready time.Duration) time.Duration {
+// agreeOn returns the first moment that suits every rank, which for this one is
+// earliest or later. It returns never if any rank gave that, or the phase was stopped.
+func (r *run) agreeOn(what string, earliest time.Duration) time.Duration {
+	moment := max(earliest, r.now())
 	if r.Topic != "" {
 		shift := r.Group.Now() - r.now()
-		ready = r.longest(what, min(ready+shift+r.Group.Notice(), never)) - shift
+		moment = r.longest(what, max(earliest, r.now()+r.Group.Notice())+shift) - shift
 	}
-	if ready > never/2 || !r.sleepUntil(ready) {
+	if moment > never/2 || r.stopping.Load() {
 		return never
 	}
-	return ready
+	return moment
 }

@@ -104,7 +104,8 @@ func Run(ctx context.Context, c Config) (result.Phase, error) {
 	phase := result.Phase{Name: c.Phase.Name}
 	responsive := await(ctx, func() {
 		r.each(workers, (*worker).setUp)
-		r.origin = r.startTogether("phase", r.now())
+		r.origin = r.agreeOn("phase", 0)
+		r.sleepUntil(r.origin)
 	}, r.watch)
 	aside := longestWait(workers)
 	if responsive && !r.stopping.Load() {

@@ -167,7 +167,7 @@ func (t *trainer) checkpoint() bool {
 	}
 	began := t.run.now()
 	t.run.each(t.writers.workers, (*worker).deleteFiles)
-	t.writers.burst(0)
+	t.writers.burst(t.run.now(), 0)
 	t.tally.Checkpoints++
 	t.tally.CheckpointSeconds += (t.run.now() - began).Seconds()
 	return !t.run.stopping.Load()

@@ -72,6 +72,7 @@ func (w *worker) setUp() (err error) {
 	if w.engine, err = engine.Open(w.Engine, config); err != nil {
 		return fmt.Errorf("start the %s engine: %w", w.Engine, err)
 	}
+	payload.Prepare()
 	w.flights = make([]flight, w.engine.Depth())
 	for slot := range w.flights {
 		w.free = append(w.free, slot)

@@ -37,6 +37,9 @@ var pool = sync.OnceValue(func() *[2 * half]byte {
 	return &p
 })
 
+// Prepare does now what would otherwise delay the first Fill or Check.
+func Prepare() { pool() }
+
 // Place says where data belongs.
 type Place struct {
 	File       uint64 // differs between files and between runs

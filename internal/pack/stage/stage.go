@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/durable"
 	"github.com/gpufeed/gpufeed/internal/pack/manifest"
 )
@@ -59,7 +60,7 @@ func Check(dir string) error {
 }
 
 // isMeeting recognises the folder in which ranks find each other, which a killed run may leave behind.
-func isMeeting(entry fs.DirEntry) bool { return strings.HasPrefix(entry.Name(), ".gpufeed-ranks-") }
+func isMeeting(entry fs.DirEntry) bool { return strings.HasPrefix(entry.Name(), cluster.FolderPrefix) }
 
 // Open claims dir for a new pack, or for finishing an interrupted one.
 func Open(dir string) (*Stage, error) {
