@@ -24,7 +24,7 @@ test: build
 
 # What depends on timing: one package at a time, on a quiet machine.
 acceptance: build
-	$(TESTING) scripts/tagged-tests acceptance
+	launchers=$$(scripts/acceptance-tools) && $(TESTING) PATH="$$PATH:$$launchers" scripts/tagged-tests acceptance
 
 lint:
 	GOFLAGS="$$GOFLAGS -trimpath" golangci-lint run

@@ -32,7 +32,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [agent, --listen, ":9477"]
           env:
-            - name: NODE_NAME
+            - name: GPUFEED_NODE
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           ports:
             - {name: metrics, containerPort: 9477}

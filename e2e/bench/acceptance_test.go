@@ -59,7 +59,7 @@ func TestMixedShowsCheckpointsStarvingReads(t *testing.T) {
 	if *reader.KeptInBursts > 0.5 || reader.OutsideBursts.BytesPerSecond < 150e6 || reader.InsideBursts.Latency.P95 < 2*reader.OutsideBursts.Latency.P95 {
 		t.Errorf("%s\noutside bursts: %.0f bytes a second, %+v", r.Summary, reader.OutsideBursts.BytesPerSecond, reader.OutsideBursts.Latency)
 	}
-	wantText(t, r.Summary, "While checkpoints are written, reads keep")
+	testkit.WantText(t, r.Summary, "While checkpoints are written, reads keep")
 }
 
 func TestSearchFindsHowManyGPUsAKnownRateFeeds(t *testing.T) {
@@ -126,6 +126,6 @@ func TestInterruptOnFrozenStorageStillReports(t *testing.T) {
 	if pauses := r.Phases[0].Roles[0].Pauses; len(pauses) != 1 || !pauses[0].Unfinished {
 		t.Errorf("pauses: %+v", pauses)
 	}
-	wantText(t, r.Error, "not answering")
+	testkit.WantText(t, r.Error, "not answering")
 	bench(t, oneRole(t, "role: io, size: 1MiB, passes: 1"), m.Dir) // which clears what is left
 }

@@ -34,7 +34,7 @@ func TestFailingStorageGivesPartialResults(t *testing.T) {
 		if r.Complete || len(r.Phases) != 2 || r.Phases[0].Roles[0].Ops != 16 || r.Phases[1].Roles[0].Ops < 40 {
 			t.Errorf("%v: complete %v, with %d phases", errno, r.Complete, len(r.Phases))
 		}
-		wantText(t, r.Summary, "Partial result: phase second", errno.Error())
+		testkit.WantText(t, r.Summary, "Partial result: phase second", errno.Error())
 	}
 }
 
@@ -60,7 +60,7 @@ func TestInterruptGivesPartialResults(t *testing.T) {
 		if r.Complete || len(r.Phases) != 2 || r.Phases[1].Roles[0].Ops == 0 {
 			t.Errorf("%v: complete %v, with %d phases", signal, r.Complete, len(r.Phases))
 		}
-		wantText(t, r.Error, "interrupted")
+		testkit.WantText(t, r.Error, "interrupted")
 		wantEmpty(t, m.Dir)
 	}
 }
@@ -78,7 +78,7 @@ func TestALaterRunClearsOnlyWhatAKilledOneLeft(t *testing.T) {
 		t.Fatal("the killed run left nothing to clear")
 	}
 	r := bench(t, quick, m.Dir)
-	wantText(t, r.Notes[len(r.Notes)-1], "Removed", live[0])
+	testkit.WantText(t, r.Notes[len(r.Notes)-1], "Removed", live[0])
 }
 
 func TestVerifyFindsWrongBlocks(t *testing.T) {
@@ -110,6 +110,6 @@ func TestVerifyFindsWrongBlocks(t *testing.T) {
 			return 0
 		}})
 		r := finish(t, command(t, oneRole(t, c.role+", size: 1MiB, passes: 1"), m.Dir, "--verify"), m.Dir, 3)
-		wantText(t, r.FailedChecks[0], c.want)
+		testkit.WantText(t, r.FailedChecks[0], c.want)
 	}
 }

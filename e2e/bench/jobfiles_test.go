@@ -128,5 +128,5 @@ func TestAJobFileNeverTouchesWhatItNames(t *testing.T) {
 		}
 	}
 	refused := testkit.Gpufeed(t, "bench", file(t, "job", "[w]\nrw=write\nsize=8k\nfilename=/dev/null"), "--dir", t.TempDir()).Want(t, 1)
-	wantText(t, refused.Stderr, "filename=/dev/null", "never opens a device")
+	testkit.WantText(t, refused.Stderr, "filename=/dev/null", "never opens a device")
 }

@@ -56,15 +56,6 @@ func wantEmpty(t testing.TB, dir string) {
 	}
 }
 
-func wantText(t testing.TB, got string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(strings.Join(strings.Fields(got), " "), want) {
-			t.Errorf("no %q in:\n%s", want, got)
-		}
-	}
-}
-
 func mount(t testing.TB, faults slowfs.Faults) (m *slowfs.Mount, source string) {
 	source = t.TempDir()
 	return slowfs.Temp(t, source, faults), source

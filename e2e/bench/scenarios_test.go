@@ -27,7 +27,7 @@ func TestMixedIsTheDefaultAndSavesEachFormat(t *testing.T) {
 	shown := testkit.Gpufeed(t, "bench", "--dir", dir, "--size", "16MiB", "--for", "600ms", "--verify",
 		"-o", out+"/r.json", "-o", out+"/r.html").Want(t, 0).Stdout
 	wantEmpty(t, dir)
-	wantText(t, shown, "Results", "with-checkpoints", "What saturated first")
+	testkit.WantText(t, shown, "Results", "with-checkpoints", "What saturated first")
 
 	r, err := result.Load(out + "/r.json")
 	testkit.Must(t, err)
@@ -47,7 +47,7 @@ func TestMixedIsTheDefaultAndSavesEachFormat(t *testing.T) {
 	html, err := os.ReadFile(out + "/r.html")
 	testkit.Must(t, err)
 	page := browser.Open(t, string(html))
-	wantText(t, page.Text(), dir, "Timeline")
+	testkit.WantText(t, page.Text(), dir, "Timeline")
 	if page.Eval("document.querySelectorAll('canvas, svg').length") == "0" {
 		t.Error("the page has no charts")
 	}
@@ -111,7 +111,7 @@ func TestJSONKeepsItsContract(t *testing.T) {
 	}
 	testkit.Finish(t, command(t, oneRole(t, "role: dataset, size: 1MiB, passes: 1"), t.TempDir())).Want(t, 0).JSON(t, &r)
 	role := r.Phases[0].Roles[0]
-	wantText(t, string(role["latency_seconds"]), `"p50"`, `"p95"`, `"p99"`, `"p999"`, `"max"`)
+	testkit.WantText(t, string(role["latency_seconds"]), `"p50"`, `"p95"`, `"p99"`, `"p999"`, `"max"`)
 	for _, key := range []string{"name", "ranks", "iops", "bytes_per_second"} {
 		if role[key] == nil || r.Schema != 1 {
 			t.Errorf("schema %d has no %s", r.Schema, key)
@@ -135,7 +135,7 @@ func TestAStallDelaysEverythingThatWasDue(t *testing.T) {
 	if role.Latency.P50 < 0.69 || role.Bound.Met || len(role.Pauses) == 0 || !r.Complete {
 		t.Errorf("latency %+v, bound %+v, pauses %+v", role.Latency, role.Bound, role.Pauses)
 	}
-	wantText(t, r.Summary, "against a bound of 100 ms", "over 500 ms")
+	testkit.WantText(t, r.Summary, "against a bound of 100 ms", "over 500 ms")
 }
 
 func TestThePageCacheIsOwnedUpTo(t *testing.T) {
@@ -192,7 +192,7 @@ func TestWorkingSetOutgrowsTheServerCache(t *testing.T) {
 		t.Errorf("working set %d", r.Storage[0].WorkingSet)
 	}
 	r := bench(t, scenario, t.TempDir(), "--server-cache", "3MiB", "--size", "2MiB")
-	wantText(t, strings.Join(r.Notes, " "), "less than twice the server's cache")
+	testkit.WantText(t, strings.Join(r.Notes, " "), "less than twice the server's cache")
 }
 
 func TestPreadStandsInWhereIOUringIsBlocked(t *testing.T) {
@@ -203,7 +203,7 @@ func TestPreadStandsInWhereIOUringIsBlocked(t *testing.T) {
 	if role := r.Phases[0].Roles[0]; role.Engine != "pread" || role.Bytes != 2<<20 {
 		t.Errorf("%s moved %d bytes", role.Engine, role.Bytes)
 	}
-	wantText(t, strings.Join(r.Notes, " "), "io_uring is not available", "operation not permitted")
+	testkit.WantText(t, strings.Join(r.Notes, " "), "io_uring is not available", "operation not permitted")
 }
 
 func TestMistakesAreNamed(t *testing.T) {
@@ -232,7 +232,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"--dir DIR --size 8MiB -- false", 1, "exited with code 1"},
 	} {
 		out := testkit.Gpufeed(t, strings.Fields("bench "+strings.ReplaceAll(c.args, "DIR", dir))...).Want(t, c.code)
-		wantText(t, out.Stderr, c.want)
+		testkit.WantText(t, out.Stderr, c.want)
 		if wantEmpty(t, dir); out.Stdout != "" {
 			t.Errorf("%s printed a result:\n%s", c.args, out.Stdout)
 		}

@@ -6,6 +6,7 @@ import (
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	"github.com/gpufeed/gpufeed/internal/gds"
 	"github.com/gpufeed/gpufeed/internal/nvidia/cuda/cudatest"
+	"github.com/gpufeed/gpufeed/internal/testkit"
 )
 
 // gpuPaths reads and writes by both GPU engines.
@@ -48,7 +49,7 @@ func TestCuFileIsCalledDirectOnlyOnItsOwnEvidence(t *testing.T) {
 		if r := run(current, setting); len(r.Phases) != 1 || len(r.Skipped) != 1 {
 			t.Errorf("%s: %d phases, skipped %v", setting, len(r.Phases), r.Skipped)
 		} else {
-			wantText(t, r.Skipped[0].Reason, want)
+			testkit.WantText(t, r.Skipped[0].Reason, want)
 		}
 	}
 }

@@ -34,7 +34,7 @@ func TestSearchFindsThatSlowStorageFeedsNothing(t *testing.T) {
 	if fed := r.Train.GPUsFed; fed == nil || *fed != 0 || len(r.Phases) != 1 {
 		t.Errorf("%d trials gave %+v", len(r.Phases), r.Train)
 	}
-	wantText(t, r.Summary, "cannot feed one GPU")
+	testkit.WantText(t, r.Summary, "cannot feed one GPU")
 }
 
 func TestPresetsCarryThePublishedDemand(t *testing.T) {
@@ -69,5 +69,5 @@ func TestARealJobRunsQuietAndThenUnderLoad(t *testing.T) {
 	if load := r.Phases[0].Roles; len(load) != 1 || load[0].Name != "checkpoint" {
 		t.Errorf("the load was %+v", load)
 	}
-	wantText(t, r.Summary, "of its throughput, and so of its MFU, which goes from")
+	testkit.WantText(t, r.Summary, "of its throughput, and so of its MFU, which goes from")
 }

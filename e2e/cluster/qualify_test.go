@@ -35,14 +35,15 @@ func statuses(r qualify.Report) string {
 
 func TestOneReportGivesEachLineItsVerdict(t *testing.T) {
 	source, nodes := mounts(t, 1)
-	page := filepath.Join(t.TempDir(), "report.html")
+	saved, page := filepath.Join(t.TempDir(), "report.json"), filepath.Join(t.TempDir(), "report.html")
 	const policy = "baseline: {for: 300ms, read: 900TB/s}\nsoak: {for: 1s, timeout: 5m}"
-	r := launch(t, 2, 1, all(qualifying(t, nodes[0].Dir, policy, "baseline,soak,failover", "-o", page))).report(3)
+	r := launch(t, 2, 1, all(qualifying(t, nodes[0].Dir, policy, "baseline,soak,failover", "-o", saved, "-o", page))).report(3)
 	if got, want := statuses(r), "fail not-tested not-tested pass not-tested not-tested not-tested"; got != want || r.Accepted || !r.Complete {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	wantEmpty(t, source)
 
+	testkit.WantText(t, testkit.Gpufeed(t, "report", saved).Want(t, 0).Stdout, r.Summary, "4. Soak pass yes")
 	html, err := os.ReadFile(page)
 	testkit.Must(t, err)
 	shown := browser.Open(t, string(html))

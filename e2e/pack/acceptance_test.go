@@ -129,7 +129,7 @@ func TestARankWhoseStorageHangsIsNamed(t *testing.T) {
 	got := testkit.Finish(t, cmds[0])
 	close(thaw)
 	_ = cmds[1].Wait()
-	wantText(t, got.Want(t, 1).Stderr, "rank 1 on", "has not returned")
+	testkit.WantText(t, got.Want(t, 1).Stderr, "rank 1 on", "has not returned")
 	testkit.Gpufeed(t, "verify", dir).Want(t, 3)
 }
 
@@ -156,10 +156,10 @@ func TestADiskThatIsReallyFull(t *testing.T) {
 	}
 	defer unix.Unmount(disk, unix.MNT_DETACH) //nolint:errcheck // removing the folder reports a failure
 	args := []string{"pack", photos(t, 3200), filepath.Join(disk, "packed"), "--to", "webdataset"}
-	wantText(t, testkit.Gpufeed(t, args...).Want(t, 1).Stderr, "is full", "keeps the finished work")
+	testkit.WantText(t, testkit.Gpufeed(t, args...).Want(t, 1).Stderr, "is full", "keeps the finished work")
 	testkit.Gpufeed(t, "verify", args[2]).Want(t, 3)
 	testkit.Must(t, unix.Mount("tmpfs", disk, "tmpfs", unix.MS_REMOUNT, "size=30m"))
-	wantText(t, testkit.Gpufeed(t, args...).Want(t, 0).Stdout, "already packed")
+	testkit.WantText(t, testkit.Gpufeed(t, args...).Want(t, 0).Stdout, "already packed")
 	testkit.Gpufeed(t, "verify", args[2]).Want(t, 0)
 }
 
@@ -184,5 +184,5 @@ func TestProgressOnATerminal(t *testing.T) {
 	var shown bytes.Buffer
 	_, _ = shown.ReadFrom(master) // ends with EIO when the pack exits
 	testkit.Must(t, cmd.Wait())
-	wantText(t, shown.String(), "Packing", "█", "samples", "B/s", "left")
+	testkit.WantText(t, shown.String(), "Packing", "█", "samples", "B/s", "left")
 }

@@ -25,15 +25,6 @@ func photos(t *testing.T, n int) string {
 	return testkit.Tree(t, files)
 }
 
-func wantText(t *testing.T, got string, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if !strings.Contains(strings.Join(strings.Fields(got), " "), part) {
-			t.Errorf("no %q in:\n%s", part, got)
-		}
-	}
-}
-
 func wantSameTree(t *testing.T, a, b string) {
 	t.Helper()
 	testkit.Finish(t, testkit.Command(t, "diff", "-r", a, b)).Want(t, 0)
@@ -42,12 +33,12 @@ func wantSameTree(t *testing.T, a, b string) {
 func TestPackVerifyUnpack(t *testing.T) {
 	src, home := photos(t, 400), t.TempDir()
 	dir, out := filepath.Join(home, "packed"), filepath.Join(home, "restored")
-	wantText(t, testkit.Gpufeed(t, "pack", src, dir, "--to", "webdataset", "--dry-run").Want(t, 0).Stdout,
+	testkit.WantText(t, testkit.Gpufeed(t, "pack", src, dir, "--to", "webdataset", "--dry-run").Want(t, 0).Stdout,
 		"Would pack 400 samples into 4 webdataset shards", "class3 (100)", "under 1 KB", "jpg + cls 400", "shard-000003.tar 100")
-	wantText(t, testkit.Gpufeed(t, "pack", src, dir, "--to", "webdataset").Want(t, 0).Stdout,
+	testkit.WantText(t, testkit.Gpufeed(t, "pack", src, dir, "--to", "webdataset").Want(t, 0).Stdout,
 		"Packed 400 samples", `gpufeed.PackedFolder("`+dir+`", transform=transform)`, "shard-{000000..000003}.tar")
-	wantText(t, testkit.Gpufeed(t, "verify", dir).Want(t, 0).Stdout, "is intact: 400 samples")
-	wantText(t, testkit.Gpufeed(t, "unpack", dir, out).Want(t, 0).Stdout, "Restored 400 files")
+	testkit.WantText(t, testkit.Gpufeed(t, "verify", dir).Want(t, 0).Stdout, "is intact: 400 samples")
+	testkit.WantText(t, testkit.Gpufeed(t, "unpack", dir, out).Want(t, 0).Stdout, "Restored 400 files")
 	wantSameTree(t, src, out)
 
 	shard := filepath.Join(dir, "shard-000001.tar")
@@ -57,7 +48,7 @@ func TestPackVerifyUnpack(t *testing.T) {
 	}
 
 	testkit.Must(t, os.Remove(shard))
-	wantText(t, testkit.Gpufeed(t, "verify", dir).Want(t, 3).Stdout, "shard-000001.tar: missing", "among 100 files")
+	testkit.WantText(t, testkit.Gpufeed(t, "verify", dir).Want(t, 3).Stdout, "shard-000001.tar: missing", "among 100 files")
 	var verdict struct {
 		Schema   int
 		OK       bool
@@ -67,7 +58,7 @@ func TestPackVerifyUnpack(t *testing.T) {
 	if got := fmt.Sprint(verdict); got != "{1 false [{shard-000001.tar missing}]}" {
 		t.Errorf("the verdict is %s", got)
 	}
-	wantText(t, testkit.Gpufeed(t, "unpack", dir, t.TempDir()).Want(t, 1).Stdout, "100 of 400 files could not be restored")
+	testkit.WantText(t, testkit.Gpufeed(t, "unpack", dir, t.TempDir()).Want(t, 1).Stdout, "100 of 400 files could not be restored")
 }
 
 func TestMistakes(t *testing.T) {
@@ -85,11 +76,11 @@ func TestMistakes(t *testing.T) {
 		"--to webdataset --workers 0":        "--workers",
 		"--to webdataset one-more-argument.": "takes a source",
 	} {
-		wantText(t, testkit.Gpufeed(t, append([]string{"pack", src, dir}, strings.Fields(flags)...)...).Want(t, 2).Stderr, message)
+		testkit.WantText(t, testkit.Gpufeed(t, append([]string{"pack", src, dir}, strings.Fields(flags)...)...).Want(t, 2).Stderr, message)
 	}
-	wantText(t, testkit.Gpufeed(t, "pack", dir, src, "--to", "arrow").Want(t, 1).Stderr, "not empty")
-	wantText(t, testkit.Gpufeed(t, "verify", src).Want(t, 1).Stderr, "neither a pack nor a checkpoint")
-	wantText(t, testkit.Gpufeed(t, "unpack", src, dir).Want(t, 1).Stderr, "not a pack")
+	testkit.WantText(t, testkit.Gpufeed(t, "pack", dir, src, "--to", "arrow").Want(t, 1).Stderr, "not empty")
+	testkit.WantText(t, testkit.Gpufeed(t, "verify", src).Want(t, 1).Stderr, "neither a pack nor a checkpoint")
+	testkit.WantText(t, testkit.Gpufeed(t, "unpack", src, dir).Want(t, 1).Stderr, "not a pack")
 }
 
 func TestNamesCannotDriveTheTerminal(t *testing.T) {
@@ -109,7 +100,7 @@ func TestVerifyTakesACheckpoint(t *testing.T) {
 	}
 	testkit.Must(t, archive.Close())
 	whole := testkit.Tree(t, map[string]string{"step.pt": file.String()})
-	wantText(t, testkit.Gpufeed(t, "verify", whole, "--format", "json").Want(t, 0).Stdout, `"kind": "checkpoint"`)
+	testkit.WantText(t, testkit.Gpufeed(t, "verify", whole, "--format", "json").Want(t, 0).Stdout, `"kind": "checkpoint"`)
 	damaged := testkit.Tree(t, map[string]string{"step.pt": strings.Replace(file.String(), "of step/data/0", "of step/data/1", 1)})
 	testkit.Gpufeed(t, "verify", filepath.Join(damaged, "step.pt")).Want(t, 3)
 }
@@ -137,11 +128,11 @@ func TestAKilledPackResumes(t *testing.T) {
 	mount := slowfs.Temp(t, src, slowfs.Faults{})
 	args := []string{"pack", mount.Dir, dir, "--to", "webdataset", "--workers", "1", "--format", "json"}
 	killAt(t, mount, 250, args...)
-	wantText(t, testkit.Gpufeed(t, "verify", dir).Want(t, 3).Stdout, "is unfinished")
+	testkit.WantText(t, testkit.Gpufeed(t, "verify", dir).Want(t, 3).Stdout, "is unfinished")
 	if shards, _ := filepath.Glob(filepath.Join(dir, "*.tar")); len(shards) > 0 {
 		t.Errorf("a trainer would find %v", shards)
 	}
-	wantText(t, testkit.Gpufeed(t, args...).Want(t, 0).Stdout, `"resumed_samples": 200`)
+	testkit.WantText(t, testkit.Gpufeed(t, args...).Want(t, 0).Stdout, `"resumed_samples": 200`)
 	testkit.Gpufeed(t, "pack", src, fresh, "--to", "webdataset").Want(t, 0)
 	wantSameTree(t, dir, fresh)
 }
@@ -153,5 +144,5 @@ func TestFewDescriptors(t *testing.T) {
 	}
 	limited := `ulimit -n 512 && exec "$@"`
 	args := []string{"-c", limited, "sh", testkit.Binary(), "pack", testkit.Tree(t, files), t.TempDir(), "--to", "arrow"}
-	wantText(t, testkit.Finish(t, testkit.Command(t, "sh", args...)).Want(t, 0).Stdout, "Packed 1,500 samples")
+	testkit.WantText(t, testkit.Finish(t, testkit.Command(t, "sh", args...)).Want(t, 0).Stdout, "Packed 1,500 samples")
 }

@@ -58,20 +58,20 @@ func inFolders(cmds []*exec.Cmd, folders ...string) []*exec.Cmd {
 func TestRanksShareAPack(t *testing.T) {
 	src, alone, dir := photos(t, 400), t.TempDir(), filepath.Join(t.TempDir(), "new", "packed")
 	testkit.Gpufeed(t, "pack", src, alone, "--to", "webdataset").Want(t, 0)
-	wantText(t, launch(t, 0, ranks(t, 3, src, dir, "--to", "webdataset", "--dry-run")), "Would pack 400")
+	testkit.WantText(t, launch(t, 0, ranks(t, 3, src, dir, "--to", "webdataset", "--dry-run")), "Would pack 400")
 	if _, err := os.Stat(filepath.Dir(dir)); err == nil {
 		t.Error("a dry run made a folder")
 	}
-	wantText(t, launch(t, 0, ranks(t, 3, src, dir, "--to", "webdataset")), "Packed 400 samples", "by 3 ranks")
+	testkit.WantText(t, launch(t, 0, ranks(t, 3, src, dir, "--to", "webdataset")), "Packed 400 samples", "by 3 ranks")
 	wantSameTree(t, dir, alone)
-	wantText(t, launch(t, 1, ranks(t, 3, src, dir, "--to", "webdataset")), "already holds a finished pack")
+	testkit.WantText(t, launch(t, 1, ranks(t, 3, src, dir, "--to", "webdataset")), "already holds a finished pack")
 	wantSameTree(t, dir, alone)
 
 	// mpirun gives standard input to rank 0 only.
 	list, _ := filepath.Glob(filepath.Join(src, "*", "*"))
 	cmds := ranks(t, 2, "-", t.TempDir(), "--to", "arrow")
 	cmds[0].Stdin = strings.NewReader(strings.Join(list, "\n"))
-	wantText(t, launch(t, 0, cmds), "Packed 400 samples")
+	testkit.WantText(t, launch(t, 0, cmds), "Packed 400 samples")
 }
 
 func TestARankThatDiesIsNamed(t *testing.T) {
@@ -96,7 +96,7 @@ func TestARankThatDiesIsNamed(t *testing.T) {
 			}
 			return 0
 		}})
-		wantText(t, finishAll(t, cmds)[witness].Want(t, 1).Stderr, fmt.Sprintf("rank %d on", victim), "died", "not finished")
+		testkit.WantText(t, finishAll(t, cmds)[witness].Want(t, 1).Stderr, fmt.Sprintf("rank %d on", victim), "died", "not finished")
 		if shards, _ := filepath.Glob(filepath.Join(dir, "*.tar")); len(shards) > 0 || testkit.Gpufeed(t, "verify", dir).Code == 0 {
 			t.Errorf("the pack looks complete: %v", shards)
 		}
@@ -108,7 +108,7 @@ func TestARankThatDiesIsNamed(t *testing.T) {
 func TestARankThatNeverArrivesIsNamed(t *testing.T) {
 	dir := t.TempDir()
 	cmds := ranks(t, 2, photos(t, 4), dir, "--to", "arrow", "--wait", "1s")
-	wantText(t, launch(t, 1, cmds[:1]), "rank 1 did not arrive", "not finished")
+	testkit.WantText(t, launch(t, 1, cmds[:1]), "rank 1 did not arrive", "not finished")
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("it left %v", left)
 	}
@@ -129,9 +129,9 @@ func TestRanksThatSeeDifferentSourcesAreTold(t *testing.T) {
 		"3 names":                   {"a/1.jpg": "x", "a/2.jpg": "x", "a/3.jpg": "x"},
 	} {
 		cmds := inFolders(ranks(t, 2, ".", t.TempDir(), "--to", "arrow", "--skip-errors"), first, source(files))
-		wantText(t, launch(t, 1, cmds), "the ranks see different sources", "on rank 1", want)
+		testkit.WantText(t, launch(t, 1, cmds), "the ranks see different sources", "on rank 1", want)
 	}
 	cmds := ranks(t, 2, first, t.TempDir(), "--to", "arrow")
 	cmds[1].Args = append(cmds[1].Args, "--seed", "1")
-	wantText(t, launch(t, 1, cmds), "rank 1 on", "same command")
+	testkit.WantText(t, launch(t, 1, cmds), "rank 1 on", "same command")
 }

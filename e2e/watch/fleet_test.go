@@ -24,12 +24,7 @@ import (
 // prometheus scrapes a node with the shipped rules, their minutes made seconds, and returns a function that queries it.
 func prometheus(t *testing.T, n *node) func(query string) []map[string]string {
 	rules := regexp.MustCompile(`(\[|for: )(\d+)m`).ReplaceAllString(read(t, "deploy", "prometheus", "alerts.yml"), "$1${2}s")
-	dir := testkit.Tree(t, map[string]string{"alerts.yml": rules, "prometheus.yml": fmt.Sprintf(`
-global: {scrape_interval: 500ms, evaluation_interval: 500ms}
-rule_files: [alerts.yml]
-scrape_configs: [{job_name: gpufeed, static_configs: [{targets: [%q]}]}]`, n.address)})
-	address := listening(t, testkit.Command(t, "prometheus", "--config.file", dir+"/prometheus.yml", "--storage.tsdb.path", dir+"/data", "--web.listen-address", "127.0.0.1:0"))
-	testkit.Eventually(t, "Prometheus", func() bool { return strings.Contains(fetch(t, "http://"+address+"/-/ready"), "is Ready") })
+	server := testkit.Prometheus(t, rules, n.address)
 	return func(query string) (series []map[string]string) {
 		var answer struct {
 			Status, Error string
@@ -37,7 +32,7 @@ scrape_configs: [{job_name: gpufeed, static_configs: [{targets: [%q]}]}]`, n.add
 				Result []struct{ Metric map[string]string }
 			}
 		}
-		testkit.Must(t, json.Unmarshal([]byte(fetch(t, "http://"+address+"/api/v1/query?query="+url.QueryEscape(query))), &answer))
+		testkit.Must(t, json.Unmarshal([]byte(testkit.Fetch(t, server+"/api/v1/query?query="+url.QueryEscape(query))), &answer))
 		if answer.Status != "success" {
 			t.Errorf("%s: %s", query, answer.Error)
 		}

@@ -1,14 +1,10 @@
 package watch_test
 
 import (
-	"bufio"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,26 +37,8 @@ func (n *node) start(t testing.TB, flags []string, wrapper ...string) *node {
 	command := slices.Concat(wrapper, []string{testkit.Binary(), "agent", "--listen", "127.0.0.1:0", "--state-dir", filepath.Join(n.dir, "state"), "--match", n.mark}, flags)
 	cmd := testkit.Command(t, command[0], command[1:]...)
 	cmd.Env = append(cmd.Env, n.env...)
-	n.Cmd, n.address = cmd, listening(t, cmd)
+	n.Cmd, n.address = cmd, testkit.Listening(t, cmd)
 	return n
-}
-
-// listening starts a server, and returns the address that exporter-toolkit logs for it.
-func listening(t testing.TB, cmd *exec.Cmd) string {
-	t.Helper()
-	log, err := cmd.StderrPipe()
-	testkit.Must(t, err)
-	testkit.Must(t, cmd.Start())
-	t.Cleanup(func() { end(cmd) })
-	var said []string
-	for lines := bufio.NewScanner(log); lines.Scan(); said = append(said, lines.Text()) {
-		if m := regexp.MustCompile(`"Listening on" address=(\S+)`).FindStringSubmatch(lines.Text()); m != nil {
-			go func() { _, _ = io.Copy(io.Discard, log) }()
-			return m[1]
-		}
-	}
-	t.Fatalf("%s did not listen:\n%s", cmd, strings.Join(said, "\n"))
-	return ""
 }
 
 // job starts a Python job that the agent will find.
@@ -76,17 +54,7 @@ func (n *node) gpufeed(t testing.TB, wrapper []string, args ...string) testkit.R
 	return testkit.Finish(t, cmd)
 }
 
-func fetch(t testing.TB, url string) string {
-	t.Helper()
-	response, err := (&http.Client{Timeout: testkit.Patience}).Get(url)
-	testkit.Must(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	testkit.Must(t, err)
-	return string(body)
-}
-
-func (n *node) scrape(t testing.TB) string { return fetch(t, "http://"+n.address+"/metrics") }
+func (n *node) scrape(t testing.TB) string { return testkit.Fetch(t, "http://"+n.address+"/metrics") }
 
 // value sums the series of a scrape that hold all the given pieces of text.
 func value(scrape string, pieces ...string) (sum float64) {

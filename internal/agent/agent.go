@@ -6,16 +6,15 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
-	"os"
 	"regexp"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/agent/history"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/host"
 	"github.com/gpufeed/gpufeed/internal/profile"
 	"github.com/gpufeed/gpufeed/internal/profile/family"
@@ -66,8 +65,7 @@ type Agent struct {
 // New returns an agent that has seen nothing yet.
 func New(c Config) *Agent {
 	a := &Agent{Config: c, jobs: map[history.Labels]*job{}, feeders: map[family.ID]*feeder{}, mounts: map[mountKey]*mount{}}
-	name, _ := os.Hostname()
-	a.hostname = cmp.Or(os.Getenv("NODE_NAME"), name) // a pod has a name of its own
+	a.hostname = cluster.NodeName()
 	a.health.log = c.Log
 	a.snapshot.Store(&Snapshot{Schema: 1, Host: a.hostname, Jobs: []Job{}})
 	return a

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/checkpoint/spool"
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/host"
-	"github.com/gpufeed/gpufeed/internal/launch"
 	"github.com/gpufeed/gpufeed/internal/store"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
@@ -61,8 +61,8 @@ func Configure(pid int) (Settings, error) {
 		return Settings{}, errors.New("GPUFEED_TIMEOUT must be more than zero: every wait has a deadline")
 	}
 	s.Grace, s.Timeout = grace.Seconds(), timeout.Seconds()
-	if rank, ok := launch.RankFrom(os.Getenv); ok {
-		s.Rank = rank.Rank
+	if place, err := cluster.Find(os.Getenv); err == nil {
+		s.Rank = place.Rank
 	}
 	root := arenaRoot()
 	if err := spool.MakePrivate(root); err != nil {

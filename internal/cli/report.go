@@ -7,12 +7,15 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gpufeed/gpufeed/internal/agent/display"
 	"github.com/gpufeed/gpufeed/internal/bench/result"
 	benchview "github.com/gpufeed/gpufeed/internal/bench/view"
 	"github.com/gpufeed/gpufeed/internal/diagnose"
 	"github.com/gpufeed/gpufeed/internal/profile"
 	"github.com/gpufeed/gpufeed/internal/profile/view"
+	"github.com/gpufeed/gpufeed/internal/qualify"
 	"github.com/gpufeed/gpufeed/internal/recording"
+	"github.com/gpufeed/gpufeed/internal/report"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
 
@@ -25,7 +28,8 @@ func reportCommand() *cobra.Command {
 		Long: `Show the diagnosis of a recording, even while the job runs.
 
 Several folders are taken as the nodes of one job. With none, the newest
-recording in ./` + profile.Runs + ` is shown. A saved bench result is shown too.`,
+recording in ./` + profile.Runs + ` is shown. What bench or qualify saved as JSON is
+shown too.`,
 		Example: `  gpufeed report
   gpufeed report runs/llama --since 2h --format html > report.html
   gpufeed report node1 node2 --fail-above 5%`,
@@ -43,14 +47,14 @@ recording in ./` + profile.Runs + ` is shown. A saved bench result is shown too.
 			}
 			paths = []string{latest}
 		}
-		if saved, err := result.Load(paths[0]); !notBench(err) {
+		if saved, document, err := loadSaved(paths[0]); !notBench(err) {
 			if err != nil {
 				return err
 			}
 			if len(paths) > 1 || since > 0 || *format == asPerfetto || cmd.Flags().Changed("fail-above") {
-				return usageError("%s is a bench result, which is shown alone and whole, as text, json or html", paths[0])
+				return usageError("%s is a saved result, which is shown alone and whole, as text, json or html", paths[0])
 			}
-			return format.write(cmd.OutOrStdout(), saved, benchview.Document(saved))
+			return format.write(cmd.OutOrStdout(), saved, document)
 		}
 		rec, err := recording.OpenLast(since.Seconds(), paths...)
 		if err != nil {
@@ -60,7 +64,7 @@ recording in ./` + profile.Runs + ` is shown. A saved bench result is shown too.
 		if *format == asPerfetto {
 			err = view.WriteTrace(cmd.OutOrStdout(), rec)
 		} else {
-			err = format.write(cmd.OutOrStdout(), diagnosis, view.Document(diagnosis, rec))
+			err = format.write(cmd.OutOrStdout(), diagnosis, display.Job(diagnosis, rec))
 		}
 		switch {
 		case err != nil || !cmd.Flags().Changed("fail-above"):
@@ -73,6 +77,21 @@ recording in ./` + profile.Runs + ` is shown. A saved bench result is shown too.
 		return nil
 	}
 	return cmd
+}
+
+// loadSaved reads the JSON of bench or of qualify.
+func loadSaved(path string) (any, report.Document, error) {
+	measured, err := result.Load(path)
+	if err == nil {
+		return measured, benchview.Document(measured), nil
+	} else if !errors.Is(err, result.ErrNotResult) {
+		return nil, report.Document{}, err
+	}
+	judged, err := qualify.Load(path)
+	if err != nil {
+		return nil, report.Document{}, err
+	}
+	return judged, judged.Document(), nil
 }
 
 // notBench reports whether loading a bench result failed only because the path holds something else.

@@ -242,7 +242,7 @@ func TestAPeerWithoutTheTokenIsTurnedAway(t *testing.T) {
 	defer member.Close()
 	leader := <-met
 	defer leader.Close()
-	if leader.Host(1) != hostname() || len(leader.Losses()) > 0 {
+	if leader.Host(1) != NodeName() || len(leader.Losses()) > 0 {
 		t.Errorf("members %v, losses %v", leader.Members, leader.Losses())
 	}
 }

@@ -10,7 +10,6 @@ package cluster
 import (
 	"encoding/json"
 	"errors"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -58,7 +57,7 @@ type letter struct {
 // Alone is the group of a process that no launcher started.
 func Alone() *Group {
 	g := newGroup(Place{Size: 1, OneHost: true}, 0)
-	g.Members = []Member{{Host: hostname()}}
+	g.Members = []Member{{Host: NodeName()}}
 	return g
 }
 
@@ -68,17 +67,6 @@ func newGroup(p Place, patience time.Duration) *Group {
 		changed: make(chan struct{}), links: map[int]*link{}, mail: map[string][]letter{},
 		halts: map[int]*RankError{}, trusted: map[string][]byte{},
 	}
-}
-
-// hostname prefers the scheduler's name for the node, since a container has one of its own.
-func hostname() string {
-	for _, variable := range []string{"GPUFEED_NODE", "SLURMD_NODENAME"} {
-		if name := os.Getenv(variable); name != "" {
-			return name
-		}
-	}
-	name, _ := os.Hostname()
-	return name
 }
 
 // Leads reports whether this is rank 0.

@@ -10,7 +10,7 @@ import (
 
 // join is the side of the meeting of every rank but 0.
 func join(ctx context.Context, g *Group, c Config) error {
-	me := Member{Rank: c.Rank, Host: hostname()}
+	me := Member{Rank: c.Rank, Host: NodeName()}
 	l, leader, err := reach(ctx, c)
 	if err == nil {
 		g.update(func() { g.links[0] = l })

@@ -69,7 +69,7 @@ func Meet(ctx context.Context, c Config) (*Group, error) {
 			ending, giveUp = nil, time.After(grace)
 		case <-giveUp:
 			g.Close()
-			return nil, fmt.Errorf("rank %d on %s: %s is not answering", c.Rank, hostname(), c.Dir)
+			return nil, fmt.Errorf("rank %d on %s: %s is not answering", c.Rank, NodeName(), c.Dir)
 		}
 	}
 }

@@ -34,7 +34,7 @@ func ownAddresses() (addresses []string) {
 
 // open listens for ranks: on loopback if the launcher says that all are on this host.
 func open(c Config) (net.Listener, invitation, error) {
-	i := invitation{Host: hostname(), Network: thisNetwork(), Addresses: ownAddresses()}
+	i := invitation{Host: NodeName(), Network: thisNetwork(), Addresses: ownAddresses()}
 	bind, port, err := net.SplitHostPort(c.Address)
 	if err != nil {
 		bind, port = c.Address, "0"

@@ -3,6 +3,7 @@ package cluster
 import (
 	"cmp"
 	"errors"
+	"os"
 	"strconv"
 	"strings"
 )
@@ -57,6 +58,15 @@ func Find(getenv func(string) string) (Place, error) {
 		}, nil
 	}
 	return Place{Size: 1, OneHost: true}, nil
+}
+
+// NodeName is this host's name. The scheduler's is preferred, since a container has one of its own.
+func NodeName() string {
+	name, _ := os.Hostname()
+	if os.Getenv("OMPI_COMM_WORLD_RANK")+os.Getenv("MPI_LOCALNRANKS") == "" { // mpirun may copy the first node's variables to all
+		name = cmp.Or(os.Getenv("SLURMD_NODENAME"), name)
+	}
+	return cmp.Or(os.Getenv("GPUFEED_NODE"), name)
 }
 
 func (l launcher) identify(getenv func(string) string) string {

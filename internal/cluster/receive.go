@@ -53,7 +53,7 @@ func receive(ctx context.Context, g *Group, c Config) error {
 		return err
 	}
 
-	r := &reception{Group: g, config: c, arrived: map[int]Member{0: {Host: hostname()}}, refused: map[int]Loss{}}
+	r := &reception{Group: g, config: c, arrived: map[int]Member{0: {Host: NodeName()}}, refused: map[int]Loss{}}
 	go r.accept(tls.NewListener(listener, config))
 	waiting, cancel := context.WithTimeout(ctx, c.Patience)
 	defer cancel()

@@ -60,7 +60,7 @@ func (v venue) enter(rank int) error {
 		theirs, err = folder.Stat()
 	}
 	if err == nil {
-		mine, err = v.write(card(rank), []byte(hostname()))
+		mine, err = v.write(card(rank), []byte(NodeName()))
 	}
 	switch {
 	case err != nil:

@@ -48,6 +48,9 @@ func Diagnose(rec recording.Recording) Result {
 	if *r.LostRatio >= Threshold && len(r.Causes) > 0 {
 		r.Verdict, r.Speedup = string(r.Causes[0].Cause), j.speedup(r.Causes[0].Cause)
 		r.GDS = j.gds(r.Causes[0].Cause)
+		if r.Steps == 0 && r.Causes[0].markStuck() {
+			r.Speedup, r.GDS = 0, nil
+		}
 	}
 	if r.GPU != nil {
 		r.IdleGPUHoursPerDay = 24 * float64(r.GPU.Count) * *r.LostRatio

@@ -49,6 +49,13 @@ func says(t *testing.T, text string, phrases ...string) {
 	}
 }
 
+func TestAFrozenJobIsNotToldToAddWorkers(t *testing.T) {
+	part := stalled(recording.StorageRead, "/data")
+	w := &part.Windows[0]
+	w.Rank(0).Batches, w.Loader("data").Batches, w.Loader("data").Fetches = 0, 0, 0
+	says(t, of(part).Answer, "no batch has arrived, while waiting on /data. Next: check that /data still answers.")
+}
+
 func TestTheAnswerHasTheCauseTheGainAndTheNextStep(t *testing.T) {
 	r := of(stalled(recording.StorageMetadata, "/data"))
 	says(t, r.Answer, "GPUs idle 40% of the time: opening small files on /data (40 ms an open, 9 KB a file). With it fixed, expect about 1.7x. Next: pack")

@@ -70,6 +70,17 @@ func (q *inquiry) conclude() Finding {
 	return q.Finding
 }
 
+// markStuck rewords a wait on storage or a peer during which no batch came at all. Tuning the loader would not end it.
+func (f *Finding) markStuck() bool {
+	if !slices.Contains([]recording.Cause{recording.StorageRead, recording.StorageMetadata, recording.Network}, f.Cause) {
+		return false
+	}
+	where := cmp.Or(f.Where, "the data's source")
+	f.summary, f.next = "no batch has arrived, while waiting on "+where, "check that "+where+" still answers"
+	f.Advice, f.Change = sentence(f.next), nil
+	return true
+}
+
 func sentence(s string) string { return strings.ToUpper(s[:1]) + s[1:] + "." }
 
 func (q *inquiry) fact(format string, args ...any) {

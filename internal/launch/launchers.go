@@ -3,32 +3,8 @@ package launch
 import (
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 )
-
-// Rank is a process's place in a distributed job.
-type Rank struct {
-	Rank, Size int
-	Launcher   string
-}
-
-// RankFrom reads the innermost launcher's variables: torchrun runs inside srun, not the reverse.
-func RankFrom(getenv func(string) string) (Rank, bool) {
-	for _, l := range []struct{ name, rank, size string }{
-		{"torchrun", "RANK", "WORLD_SIZE"},
-		{"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-		{"mpirun", "PMI_RANK", "PMI_SIZE"},
-		{"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-	} {
-		rank, err1 := strconv.Atoi(getenv(l.rank))
-		size, err2 := strconv.Atoi(getenv(l.size))
-		if err1 == nil && err2 == nil && rank >= 0 && rank < size {
-			return Rank{Rank: rank, Size: size, Launcher: l.name}, true
-		}
-	}
-	return Rank{Size: 1}, false
-}
 
 // OutOfReach says how to put gpufeed inside a command that hands its work to a
 // daemon, a container or another host. verb is the gpufeed command, such as

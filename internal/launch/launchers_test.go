@@ -5,14 +5,6 @@ import (
 	"testing"
 )
 
-func TestTheInnermostLauncherGivesTheRank(t *testing.T) {
-	env := map[string]string{"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "RANK": "9", "WORLD_SIZE": "16"}
-	got, ok := RankFrom(func(k string) string { return env[k] })
-	if want := (Rank{9, 16, "torchrun"}); !ok || got != want {
-		t.Errorf("got %+v, want %+v", got, want)
-	}
-}
-
 func TestDescribeDropsArguments(t *testing.T) {
 	for command, want := range map[string]string{
 		"/usr/bin/python -u src/train.py --token hunter2":    "python train.py",

@@ -2,9 +2,7 @@
 package profile
 
 import (
-	"cmp"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/cluster"
@@ -61,7 +59,7 @@ func StartTask(job launch.Job, task cluster.Place, dirs ...string) (*Session, er
 		return nil, err
 	}
 	header := recording.Header{Gpufeed: version.String(), Command: launch.Describe(job.Args), Started: s.tracker.window.Start}
-	header.Host = nodeName(task)
+	header.Host = cluster.NodeName()
 	if task.Size > 1 {
 		header.Task, header.Tasks = task.Rank, task.Size
 	}
@@ -69,15 +67,6 @@ func StartTask(job launch.Job, task cluster.Place, dirs ...string) (*Session, er
 	s.feed = newFeed(s.recorder.header)
 	go s.watch()
 	return s, nil
-}
-
-// nodeName is the name by which the scheduler knows this host, where that can be told.
-func nodeName(task cluster.Place) string {
-	name, _ := os.Hostname()
-	if task.Launcher == "srun" { // another launcher may have copied the variable from the first node
-		name = cmp.Or(os.Getenv("SLURMD_NODENAME"), name)
-	}
-	return cmp.Or(os.Getenv("GPUFEED_NODE"), name)
 }
 
 // Wait returns once the job has ended and its recording is closed.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/host"
+	"github.com/gpufeed/gpufeed/internal/recording"
 )
 
 // A sample of a crew looks at this many threads that were busy lately, and this many of the rest.
@@ -61,10 +62,12 @@ func (s *Sampler) crew(p *process, except int) (Sample, int) {
 		if m.tid == except {
 			continue
 		}
-		switch g := s.look(s.process(m.pid), m.tid); g.state {
-		case gone:
+		owner := s.process(m.pid)
+		switch g := s.look(owner, m.tid); {
+		case g.state == gone:
 			delete(c.active, m)
-		case busy:
+		case g.state == busy && !g.Coarse && g.Shares.Of(recording.Network) > 0 && s.serves(owner, owner.thread(s.root, m.tid)):
+		case g.state == busy:
 			count++
 			c.active[m] = s.now
 			sum.Shares.AddScaled(g.Shares, 1)

@@ -39,6 +39,11 @@ input()
 		"select":           {`select.select([s], [], [])`, recording.Network, false},
 		"epoll":            {`e = select.epoll(); e.register(s, select.EPOLLIN); e.poll()`, recording.Network, false},
 		"another thread's": {`t = threading.Thread(target=s.recv, args=[1]); t.start(); t.join()`, recording.Network, false},
+		"beside a collective's loop": {`
+loop = select.epoll(); listener = socket.create_server(("127.0.0.1", 0))
+loop.register(s, select.EPOLLIN); loop.register(listener, select.EPOLLIN)
+threading.Thread(target=loop.poll).start(); time.sleep(0.2)
+t = threading.Thread(target=os.read, args=[fd, 10]); t.start(); t.join()`, recording.StorageRead, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := slowfs.Temp(t, testkit.Tree(t, map[string]string{"file": string(make([]byte, 64<<20))}), slowfs.Faults{Cached: true})

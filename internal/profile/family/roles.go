@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gpufeed/gpufeed/internal/cluster"
 	"github.com/gpufeed/gpufeed/internal/host"
-	"github.com/gpufeed/gpufeed/internal/launch"
 )
 
 // The names that PyTorch gives its threads, since 2.5.
@@ -45,7 +45,7 @@ func (t *Table) Job(roots []*Process, onGPU []int) (job Job) {
 	slices.SortFunc(ranks, byPID)
 	taken := map[int]bool{}
 	for _, p := range ranks {
-		rank, _ := launch.RankFrom(p.Getenv)
+		rank, _ := cluster.Find(p.Getenv)
 		for taken[rank.Rank] { // spawned ranks share their parent's environment
 			rank.Rank++
 		}
@@ -101,12 +101,12 @@ func (t *Table) ranks(p *Process, onGPU []int) (ranks []*Process, certain bool) 
 
 // Ranked reports whether p's parent launched it as one of several ranks.
 func (p *Process) Ranked() bool {
-	own, ranked := launch.RankFrom(p.Getenv)
-	if !ranked || p.Parent == nil {
+	own, _ := cluster.Find(p.Getenv)
+	if own.Launcher == "" || p.Parent == nil {
 		return false
 	}
-	inherited, _ := launch.RankFrom(p.Parent.Getenv)
-	return own != inherited
+	inherited, _ := cluster.Find(p.Parent.Getenv)
+	return own.Launcher != inherited.Launcher || own.Rank != inherited.Rank || own.Size != inherited.Size
 }
 
 // Trainer returns the process that p loads data for, or p itself if it is no worker.
