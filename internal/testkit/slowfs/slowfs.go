@@ -3,6 +3,8 @@
 package slowfs
 
 import (
+	"os"
+	"strconv"
 	"sync"
 	"syscall"
 	"time"
@@ -60,7 +62,20 @@ func New(source, dir string, faults Faults) (*Mount, error) {
 		},
 	})
 	m.server = server
+	keepFromChildren()
 	return m, err
+}
+
+// keepFromChildren stops commands from inheriting the FUSE connections. One that did
+// would keep a mount alive with no server if the test were killed, and hang on it for good.
+func keepFromChildren() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if target, _ := os.Readlink("/proc/self/fd/" + entry.Name()); target == "/dev/fuse" {
+			fd, _ := strconv.Atoi(entry.Name())
+			syscall.CloseOnExec(fd)
+		}
+	}
 }
 
 // T is the part of testing.TB that Temp needs.
