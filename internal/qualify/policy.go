@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/bench/scenario"
 	"github.com/gpufeed/gpufeed/internal/form"
 	"github.com/gpufeed/gpufeed/internal/text"
+	"github.com/gpufeed/gpufeed/internal/units"
 )
 
 // DefaultPolicy is both the defaults and the example that users start from.
@@ -122,13 +124,13 @@ func (p *Policy) fields() form.Fields {
 	return fields
 }
 
-// nodeRateField refuses a few bytes a second: a forgotten unit would pass any storage.
+// nodeRateField refuses a bare number: 4 bytes a second, where 4GB/s was meant, would pass any storage.
 func nodeRateField(into *float64, example string) form.Decoder {
-	return form.Rate(into).Then(func() error {
-		if *into < 100e3 {
-			return errors.New("the unit seems to be missing; give " + example)
+	return form.Positive(into, func(s string) (float64, error) {
+		if _, err := strconv.ParseFloat(s, 64); err == nil {
+			return 0, errors.New("the unit is missing; give " + example)
 		}
-		return nil
+		return units.ParseRate(s)
 	})
 }
 
