@@ -20,6 +20,8 @@ type recorder struct {
 	edges     []time.Duration
 	lastTick  time.Duration
 	bytes     int64
+	// stagger shifts this rank's ticks, so that a host's ranks do not all read /proc at once, just as a burst starts.
+	stagger time.Duration
 }
 
 // book is the record of one role.
@@ -39,6 +41,9 @@ type rankSpan struct {
 
 func newRecorder(r *run) *recorder {
 	rec := &recorder{run: r, books: make([]book, len(r.roles)), lastTick: r.origin}
+	if g := r.Group; len(g.Members) > 1 {
+		rec.stagger = tick * time.Duration(2+g.Rank%12) / 16
+	}
 	rec.collect() // discards the setting up
 	if r.Phase.WarmUp == 0 {
 		rec.begin(r.origin)
@@ -81,7 +86,9 @@ func (r *recorder) tick() time.Duration {
 	if now-r.edges[len(r.edges)-1] >= length && !nearEnd {
 		r.closeInterval(now)
 	}
-	return tick
+	wait := tick - r.stagger
+	r.stagger = 0
+	return wait
 }
 
 // counts reports whether an operation is the role's work, not a means to it.
