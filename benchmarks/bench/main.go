@@ -1,7 +1,7 @@
 // Command bench measures gpufeed bench itself, and prints Markdown tables.
 //
-//	go run ./benchmarks/bench -gpufeed bin/gpufeed -dir /mnt/nvme fio
-//	go run ./benchmarks/bench -gpufeed bin/gpufeed throttle like
+//	go run ./benchmarks/bench -gpufeed dist/gpufeed -dir /mnt/nvme fio
+//	go run ./benchmarks/bench -gpufeed dist/gpufeed throttle like
 //
 // "fio" compares speed and CPU cost with fio at its best settings. "throttle"
 // and "like" check accuracy on a FUSE mount of known speed; "like" needs a
