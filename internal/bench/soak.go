@@ -132,20 +132,26 @@ func (k *soaking) rounds(ctx context.Context) error {
 		started := time.Now()
 		phase, err := k.record(ctx, t)
 		k.book.Add(phase, err == nil && !unwell && length == k.round)
-		if failed = err != nil; troubleOf(err) == interrupted {
-			k.publish()
-			return err
-		} else if failed {
-			k.book.Log(result.Event{Time: time.Now(), Kind: eventKind(err), Detail: err.Error()}, "")
+		if failed = err != nil; k.survives(err) {
+			// A fault that lasts would otherwise make rounds as fast as it can fail.
+			if err = k.rest(ctx, min(length, time.Second)-time.Since(started)); k.survives(err) {
+				continue
+			}
 		}
-		// A fault that lasts would otherwise make rounds as fast as it can fail.
-		if err := k.rest(ctx, min(length, time.Second)-time.Since(started)); troubleOf(err) == interrupted {
-			k.publish()
-			return err
-		} else if err != nil {
-			k.book.Log(result.Event{Time: time.Now(), Kind: eventKind(err), Detail: err.Error()}, "")
-		}
+		k.publish()
+		return err
 	}
+}
+
+// survives logs a fault, and reports whether the soak goes on: only an interruption ends it.
+func (k *soaking) survives(err error) bool {
+	if troubleOf(err) == interrupted {
+		return false
+	}
+	if err != nil {
+		k.book.Log(result.Event{Time: time.Now(), Kind: eventKind(err), Detail: err.Error()}, "")
+	}
+	return true
 }
 
 func (k *soaking) nodeName(rank int) string {

@@ -116,10 +116,7 @@ func (f *benchFlags) run(cmd *cobra.Command, name string) error {
 func (f *benchFlags) measure(ctx context.Context, cmd *cobra.Command, sc scenario.Scenario) (err error) {
 	bar := newProgress(cmd)
 	defer bar.clear()
-	say := func(what string) {
-		bar.clear()
-		warn(cmd, "%s", what)
-	}
+	say := bar.interrupter(cmd)
 	interim := newInterim(f.outputs, say)
 	if sc.Soak != nil && f.Group.Leads() {
 		say("saving the result as it goes to " + text.List("and", f.outputs...))

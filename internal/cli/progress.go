@@ -71,3 +71,11 @@ func (p *progress) clear() {
 		fmt.Fprint(p.w, "\r\x1b[K")
 	}
 }
+
+// interrupter returns a function that prints a message in the line's place.
+func (p *progress) interrupter(cmd *cobra.Command) func(string) {
+	return func(message string) {
+		p.clear()
+		warn(cmd, "%s", message)
+	}
+}

@@ -104,10 +104,7 @@ func (f *qualifyFlags) run(cmd *cobra.Command, _ []string) error {
 	defer stop()
 	return f.ranks.together(ctx, cmd, f.dir, func(group *cluster.Group) error {
 		bar := newProgress(cmd)
-		say := func(what string) {
-			bar.clear()
-			warn(cmd, "%s", what)
-		}
+		say := bar.interrupter(cmd)
 		interim := newInterim(f.outputs, say)
 		group.Patience = f.ranks.wait // even alone: storage that hangs must fail, not wait
 		report := qualify.Run(ctx, policy, qualify.Options{

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,10 +73,5 @@ func Ranks(ranks []int) string {
 
 // Names words a set of hosts, naming the first few.
 func Names(hosts []string) string {
-	const most = 5
-	hosts = slices.Compact(slices.Sorted(slices.Values(hosts)))
-	if len(hosts) > most {
-		hosts = append(hosts[:most-1], fmt.Sprintf("%d more", len(hosts)-most+1))
-	}
-	return text.List("and", hosts...)
+	return text.List("and", text.FirstOf(slices.Compact(slices.Sorted(slices.Values(hosts))), 5)...)
 }

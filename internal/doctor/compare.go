@@ -197,15 +197,7 @@ func (c Comparison) oddOnes() string {
 		for _, d := range c.departures(g) {
 			traits = append(traits, d.What)
 		}
-		odd = append(odd, fmt.Sprintf("%s (%s)", hostList(g.Nodes), strings.Join(firstOf(traits, 3), ", ")))
+		odd = append(odd, fmt.Sprintf("%s (%s)", hostList(g.Nodes), strings.Join(text.FirstOf(traits, 3), ", ")))
 	}
-	return text.List("and", firstOf(odd, 4)...)
-}
-
-// firstOf cuts a list to n entries, the last of which counts the rest.
-func firstOf(list []string, n int) []string {
-	if len(list) <= n {
-		return list
-	}
-	return append(list[:n-1:n-1], fmt.Sprint(len(list)-n+1, " more"))
+	return text.List("and", text.FirstOf(odd, 4)...)
 }

@@ -1,6 +1,9 @@
 package text
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+)
 
 // Closest returns the known word that a typo most likely meant, or "".
 func Closest(typed string, known []string) string {
@@ -39,4 +42,12 @@ func List(conjunction string, words ...string) string {
 	}
 	last := len(words) - 1
 	return strings.Join(words[:last], ", ") + " " + conjunction + " " + words[last]
+}
+
+// FirstOf cuts a list to n entries, the last of which counts the rest.
+func FirstOf(list []string, n int) []string {
+	if len(list) <= n {
+		return list
+	}
+	return append(list[:n-1:n-1], fmt.Sprint(len(list)-n+1, " more"))
 }

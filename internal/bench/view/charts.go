@@ -32,8 +32,8 @@ func (p *plot) series(lane string, unit report.Unit, name string) report.Values 
 
 func intervals(p result.Phase) int { return max(len(p.Edges)-1, 0) }
 
-// Timeline shows the phases end to end, with the hosts and the storage beside the load.
-func Timeline(r *result.Result) report.Timeline {
+// timeline shows the phases end to end, with the hosts and the storage beside the load.
+func timeline(r *result.Result) report.Timeline {
 	p := plot{Timeline: report.Timeline{Edges: report.Values{0}}}
 	if r.Soak != nil && len(r.Phases) > 0 {
 		p.Start = r.Phases[0].Started

@@ -24,7 +24,7 @@ func Document(r *result.Result) report.Document {
 		d.Add("Results", roleTable(r))
 	}
 	d.Add("Nodes that stand out", outlierTable(r))
-	d.Add("Timeline", Timeline(r))
+	d.Add("Timeline", timeline(r))
 	if r.Train == nil {
 		d.Add("During checkpoint bursts", burstTable(r))
 		d.Add("Latency by call", callTable(r))
