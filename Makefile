@@ -2,6 +2,10 @@ export CGO_ENABLED := 0
 # Property tests draw the same cases each time, unless told otherwise.
 export RAPID_SEED ?= 1
 
+# Where .ci/run puts the S3 server and the linter.
+CACHE := $(or $(GPUFEED_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/gpufeed)
+export PATH := $(PATH):$(CACHE)/s3/bin:$(CACHE)/lint/bin
+
 BINARY  := dist/gpufeed
 COMMIT  := $(shell git rev-parse --short=12 HEAD 2>/dev/null)
 LDFLAGS := -s -X github.com/gpufeed/gpufeed/internal/version.commit=$(COMMIT)
