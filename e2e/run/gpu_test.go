@@ -74,8 +74,9 @@ func TestGPUCompiledJobIsUnchanged(t *testing.T) {
 // Each example starts on loose files and blocking checkpoints, behind storage that takes 4 ms an open.
 func TestGPUFollowingTheAdvice(t *testing.T) {
 	for name, s := range map[string]study{
-		"vision":   {"make_images.py", "train_images.py", 10400, 200e6, []string{"--steps", "160", "--save-every", "80", "--workers", "4"}},
-		"language": {"make_texts.py", "train_language.py", 5200, 400e6, []string{"--steps", "160", "--save-every", "80", "--workers", "2"}},
+		"vision":   {"make_images.py --count 10400", "train_images.py --steps 160 --save-every 80 --workers 4", 200e6},
+		"fashion":  {"make_images.py --count 10400 --fashion-mnist", "train_images.py --steps 160 --save-every 80 --workers 4", 200e6},
+		"language": {"make_texts.py --count 5200", "train_language.py --steps 160 --save-every 80 --workers 2", 400e6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runs := s.follow(t, 4*time.Millisecond)

@@ -5,7 +5,7 @@ package run_test
 import (
 	"os"
 	"path/filepath"
-	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,12 +14,10 @@ import (
 	"github.com/gpufeed/gpufeed/internal/testkit/slowfs"
 )
 
-// study is one of the examples, with the script that makes its data.
+// study is one of the examples, with the one that makes its data. Each is a script and its options.
 type study struct {
-	maker, script string
-	files         int
-	writeRate     float64 // of the storage, in bytes a second
-	options       []string
+	maker, job string
+	writeRate  float64 // of the storage, in bytes a second
 }
 
 // follow runs the example on slow storage, does as the advice says until none is left, and returns each run's report.
@@ -33,12 +31,13 @@ func (s study) follow(t *testing.T, open time.Duration) (runs []diagnose.Result)
 		cmd.Stderr = cmd.Stdout
 		return cmd.Run()
 	}
-	testkit.Must(t, example(s.maker, "data", "--count", strconv.Itoa(s.files)))
+	maker, job := strings.Fields(s.maker), strings.Fields(s.job)
+	testkit.Must(t, example(maker[0], append(maker[1:], "data")...))
 	faults := delay(slowfs.Open, open)
 	faults.WriteRate, faults.Cached = s.writeRate, true
 	slow := slowfs.Temp(t, storage, faults).Dir
 	// It fails when advice is left that no option follows. The caller judges what is left.
-	_ = example("follow.py", append([]string{"runs", testkit.Repo("examples", s.script), slow + "/data", "--checkpoint", slow + "/model"}, s.options...)...)
+	_ = example("follow.py", append([]string{"runs", testkit.Repo("examples", job[0]), slow + "/data", "--checkpoint", slow + "/model"}, job[1:]...)...)
 	keep(t, filepath.Join(storage, "runs"))
 	for _, dir := range must(filepath.Glob(filepath.Join(storage, "runs", "*"))) {
 		runs = append(runs, reportOf(t, dir))

@@ -77,9 +77,9 @@ func TestFollowingTheAdviceFeedsTheJob(t *testing.T) {
 		study
 		left float64
 	}{
-		"vision": {study{"make_images.py", "train_images.py", 2000, 1e6, []string{"--steps", "60", "--save-every", "25"}}, 0.05},
+		"vision": {study{"make_images.py --count 2000", "train_images.py --steps 60 --save-every 25", 1e6}, 0.05},
 		// Trainer always saves at the end, which is a tenth of so short a run.
-		"language": {study{"make_texts.py", "train_language.py", 2000, 16e6, []string{"--steps", "100", "--save-every", "50"}}, 0.15},
+		"language": {study{"make_texts.py --count 2000", "train_language.py --steps 100 --save-every 50", 16e6}, 0.15},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runs := c.follow(t, 10*time.Millisecond)
