@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -24,6 +25,9 @@ func profileGPU(t *testing.T, verdict string, args ...string) profiled {
 	keep(t, p.dir)
 	if p.Verdict != verdict || p.MeasuredOn != "gpu" || p.GPU.Util == nil {
 		t.Fatalf("want %s, measured on the GPU, with its counters", verdict)
+	}
+	if !strings.Contains(strings.Join(strings.Fields(p.output.Stderr), " "), p.Answer) {
+		t.Errorf("run closed with another answer than report's: %s", p.Answer)
 	}
 	return p
 }
@@ -62,6 +66,14 @@ func TestGPULossMatchesTheSlowdown(t *testing.T) {
 	}
 }
 
+// The job's start-up, in which the GPU is idle too, must not count.
+func TestGPUIdleTimeThatIsNotDataIsNamed(t *testing.T) {
+	p := profileGPU(t, "none", "loader", "--pinned", "--sync", "--python", "0.05", "--steps", "80")
+	if math.Abs(*p.GPU.Util-0.5) > 0.07 || !strings.Contains(p.Answer, "data is not why") {
+		t.Errorf("GPU_UTIL is %.2f, and the answer: %s", *p.GPU.Util, p.Answer)
+	}
+}
+
 func TestGPUCompiledJobIsUnchanged(t *testing.T) {
 	command := job("compiled_on_gpu.py")
 	bare := testkit.Finish(t, testkit.Command(t, command[0], command[1:]...)).Want(t, 0)
@@ -76,7 +88,7 @@ func TestGPUFollowingTheAdvice(t *testing.T) {
 	for name, s := range map[string]study{
 		"vision":   {"make_images.py --count 10400", "train_images.py --steps 160 --save-every 80 --workers 4", 200e6},
 		"fashion":  {"make_images.py --count 10400 --fashion-mnist", "train_images.py --steps 160 --save-every 80 --workers 4", 200e6},
-		"language": {"make_texts.py --count 5200", "train_language.py --steps 160 --save-every 80 --workers 2", 400e6},
+		"language": {"make_texts.py --count 5200", "train_language.py --steps 160 --save-every 80", 400e6},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runs := s.follow(t, 4*time.Millisecond)

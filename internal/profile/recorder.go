@@ -21,7 +21,7 @@ type recorder struct {
 
 	mu        sync.Mutex
 	windows   int
-	total     recording.Window
+	digest    digest
 	unwritten *recording.Window
 	facts     recording.Facts
 	dir       string
@@ -36,7 +36,7 @@ func newRecorder(dirs []string, header recording.Header) *recorder {
 
 func (r *recorder) add(window *recording.Window, facts recording.Facts) {
 	r.mu.Lock()
-	r.total.Merge(window)
+	r.digest.add(window)
 	r.facts = facts
 	r.hold(window)
 	due := facts.Exit != nil || r.windows%r.header.Grain() == 0
@@ -116,6 +116,6 @@ func (r *recorder) close() Outcome {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	part := recording.Part{Header: r.header, Facts: r.facts, Windows: []recording.Window{r.total}}
+	part := recording.Part{Header: r.header, Facts: r.facts, Windows: r.digest}
 	return Outcome{Totals: recording.Recording{Parts: []recording.Part{part}}, Dir: r.dir, SaveErr: errors.Join(hung, r.err)}
 }

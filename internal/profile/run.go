@@ -32,7 +32,7 @@ type Session struct {
 // Outcome is how a job ended, and what was seen of it.
 type Outcome struct {
 	Exit launch.Exit
-	// Totals is this run on this node, as one window. It is there even if nothing could be saved.
+	// Totals is this run on this node, in a few windows. It is there even if nothing could be saved.
 	Totals recording.Recording
 	// Dir holds the whole recording, unless SaveErr says why it falls short.
 	Dir     string

@@ -11,6 +11,7 @@ p = argparse.ArgumentParser()
 p.add_argument("feed", choices=["resident", "loader", "prefetcher"])
 p.add_argument("--step", type=float, default=0.05, help="seconds of GPU work")
 p.add_argument("--load", type=float, default=0, help="seconds to load a batch")
+p.add_argument("--python", type=float, default=0, help="seconds of the host's own, each step")
 p.add_argument("--megabytes", type=int, default=1)
 p.add_argument("--workers", type=int, default=0)
 p.add_argument("--steps", type=int, default=60)
@@ -90,6 +91,8 @@ for _ in feed:
         optimizer.step()
     if args.sync:
         weight[0].item()
+    if args.python:
+        time.sleep(args.python)
 torch.cuda.synchronize()
 wall = time.monotonic() - arrivals[0]
 steady = arrivals[args.steps // 5 :]  # the workers' start and end vary by more than the probe costs
