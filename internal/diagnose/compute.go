@@ -34,6 +34,8 @@ func (q *inquiry) preprocessing() {
 		q.fact("each rank has %s", units.Digits(cores))
 	}
 	switch fit := int(cores); {
+	case needed <= q.settings.Workers && q.loader.Work.Top().Cause != q.Cause:
+		q.next = fmt.Sprintf("fix %s first: without it, there are workers enough for this", q.loader.Work.Top().Cause)
 	case cores == 0 || needed <= fit:
 		q.next = q.moreWorkers()
 	case q.settings.Torch && q.settings.Workers < fit:

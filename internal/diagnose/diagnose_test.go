@@ -97,6 +97,16 @@ func TestWorkersAreAdvisedWithinTheCores(t *testing.T) {
 	says(t, of(part).Causes[0].Advice, "from 4 to 6", "ask for 10 cores")
 }
 
+func TestPreprocessingThatOnlyAnotherWaitExposesNeedsNoFixOfItsOwn(t *testing.T) {
+	part, decoding := stalled(recording.StorageMetadata, "/data"), recording.Blame{Cause: recording.Preprocessing}
+	w := &part.Windows[0]
+	w.Lost[decoding], w.Loader("data").Lost[decoding] = 10, 10
+	for work, advice := range map[float64]string{100: "Fix storage-metadata first", 300: "Raise num_workers from 4"} {
+		w.Loader("data").Work[decoding] = work
+		says(t, of(part).Causes[1].Advice, advice)
+	}
+}
+
 func TestSavesThatAreInTheBackgroundAlreadyAreSpacedOut(t *testing.T) {
 	part := stalled(recording.Checkpoint, "/data")
 	part.Windows[0].Saves = []recording.Stall{{Lost: 4, Method: "gpufeed Trainer"}}

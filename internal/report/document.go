@@ -3,7 +3,10 @@
 // strings in a document are plain text; the renderers escape them.
 package report
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Document opens with one sentence to act on, followed by the evidence.
 type Document struct {
@@ -102,6 +105,20 @@ type Table struct {
 
 // Add appends a row.
 func (t *Table) Add(cells ...string) { t.Rows = append(t.Rows, cells) }
+
+// Filled returns the table without the columns that are blank in every row.
+func (t Table) Filled() Table {
+	filled := Table{Rows: make([][]string, len(t.Rows)), Tones: t.Tones}
+	for column, name := range t.Header {
+		if slices.ContainsFunc(t.Rows, func(row []string) bool { return row[column] != "" }) {
+			filled.Header = append(filled.Header, name)
+			for i, row := range t.Rows {
+				filled.Rows[i] = append(filled.Rows[i], row[column])
+			}
+		}
+	}
+	return filled
+}
 
 // Bars compare shares of a whole.
 type Bars []Bar

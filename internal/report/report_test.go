@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"math"
 	"strconv"
 	"strings"
@@ -60,5 +61,12 @@ func TestThePageKeepsTextAsTextAndZooms(t *testing.T) {
 	}
 	if to := page.Eval(`(at("dblclick", 0.5), f.dataset.to)`); to != "100" {
 		t.Errorf("a double click shows up to %s s, want 100", to)
+	}
+}
+
+func TestFilledDropsOnlyColumnsThatAreBlankThroughout(t *testing.T) {
+	table := Table{Header: []string{"at", "size", "path"}, Rows: [][]string{{"1 s", "", ""}, {"2 s", "", "/a"}}}
+	if got := table.Filled(); fmt.Sprintf("%q %q", got.Header, got.Rows) != `["at" "path"] [["1 s" ""] ["2 s" "/a"]]` {
+		t.Errorf("%+v", got)
 	}
 }

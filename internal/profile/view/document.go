@@ -39,7 +39,8 @@ func Document(r diagnose.Result, rec recording.Recording) report.Document {
 	}
 	d.Add(checkpoints(r, rec))
 	if r.GPU != nil {
-		d.Add("GPU", gpu(r.GPU), report.List(r.GPU.Notes))
+		unsaid := slices.DeleteFunc(slices.Clone(r.GPU.Notes), func(note string) bool { return strings.Contains(r.Answer, note) })
+		d.Add("GPU", gpu(r.GPU), report.List(unsaid))
 	}
 	if r.GDS != nil {
 		d.Add("", report.Paragraph(r.GDS.Reason))
@@ -143,7 +144,7 @@ func loaders(r diagnose.Result) report.Table {
 		}
 		t.Add(l.Name, l.Role, workers, units.Count(l.Batches), fetch, units.Seconds(l.LostSeconds))
 	}
-	return t
+	return t.Filled()
 }
 
 func ranks(ranks []diagnose.Rank) report.Table {
@@ -171,7 +172,7 @@ func saves(saves []recording.Stall, rec recording.Recording) report.Table {
 		}
 		t.Add(units.Seconds(s.At-rec.Parts[0].Started), strconv.Itoa(s.Rank), units.Seconds(s.Lost), size, s.Method, s.Path)
 	}
-	return t
+	return t.Filled()
 }
 
 func stalls(stalls []recording.Stall, rec recording.Recording) report.Table {
