@@ -189,7 +189,7 @@ func TestGPUCountersAreReadAndAHungDriverHangsNothing(t *testing.T) {
 	fakegpu.Set(t, nvml, "hang", "1")
 	l.do("5")
 	l.until("later batches", func(r diagnose.Result) bool { return r.Steps == 8 })
-	if stderr := l.finish(); !strings.Contains(stderr, "upper bound") {
+	if stderr := l.finish(); !strings.Contains(stderr, "not through PyTorch") {
 		t.Error(stderr)
 	}
 }

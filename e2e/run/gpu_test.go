@@ -66,6 +66,28 @@ func TestGPULossMatchesTheSlowdown(t *testing.T) {
 	}
 }
 
+// JAX gives no CUDA events, so the GPU's counters tell a hidden wait from a loss.
+func TestGPUJAXLosesOnlyWhatIsNotHidden(t *testing.T) {
+	for name, c := range map[string]struct {
+		verdict string
+		args    []string
+	}{
+		"hidden":        {"none", []string{"--load", "0.025"}},
+		"partly hidden": {"other", []string{"--load", "0.08"}},
+		"synchronous":   {"other", []string{"--load", "0.025", "--sync"}},
+		"bursts":        {"other", []string{"--load", "0.2", "--every", "30", "--sync", "--steps", "450"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := profile(t, job("jax_on_gpu.py", c.args...)...)
+			own := ownTiming(t, p.output.Stdout).LostRatio
+			t.Logf("%s\nlost %.3f against %.3f; the host waited %.3f", p.output.Stderr, *p.LostRatio, own, *p.HostWaitRatio)
+			if keep(t, p.dir); p.Verdict != c.verdict || !p.Bounded || math.Abs(*p.LostRatio-own) > 0.05 {
+				t.Fail()
+			}
+		})
+	}
+}
+
 // The job's start-up, in which the GPU is idle too, must not count.
 func TestGPUIdleTimeThatIsNotDataIsNamed(t *testing.T) {
 	p := profileGPU(t, "none", "loader", "--pinned", "--sync", "--python", "0.05", "--steps", "80")

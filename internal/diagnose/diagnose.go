@@ -76,24 +76,37 @@ func (j *job) measure(r *Result) {
 	if j.total.StepTime.Count() > 0 {
 		r.StepSeconds, r.StallSeconds = new(j.total.StepTime.Summary()), new(j.total.Stall.Summary())
 	}
+	j.explainMethod(r)
+}
+
+// explainMethod says how the waits became losses, and where that falls short.
+func (j *job) explainMethod(r *Result) {
+	var waited, onGPU float64
+	for _, rank := range j.total.Ranks {
+		waited, onGPU = waited+rank.HostWait, onGPU+rank.OnGPU
+	}
+	const notTorch = "The job uses a GPU, but not through PyTorch. Waits are timed on the host"
+	_, counted := j.total.Metrics.Mean(recording.GPUUtil)
 	r.MeasuredOn = "host"
-	if len(j.facts.GPUs) > 0 {
+	switch {
+	case len(j.facts.GPUs) > 0:
 		r.MeasuredOn = "gpu"
-		var waited, onGPU float64
-		for _, rank := range j.total.Ranks {
-			waited, onGPU = waited+rank.HostWait, onGPU+rank.OnGPU
-		}
-		if onGPU < 0.9*waited {
-			r.Gaps = append(r.Gaps, fmt.Sprintf("%s of the waiting was timed on the host alone, which can overstate the loss.", units.Percent(1-onGPU/waited)))
-		}
-	} else if _, onGPU := j.total.Metrics.Mean(recording.GPUUtil); onGPU {
-		r.Gaps = append(r.Gaps, "The job uses a GPU, but not through PyTorch. Waits are timed on the host, so the loss is an upper bound: queued GPU work may hide part of it.")
+	case counted && j.facts.SharedGPU:
+		r.Gaps = append(r.Gaps, notTorch+", and another job's work is in the GPU's counters, so the loss is an upper bound: queued GPU work may hide part of it.")
+	case counted && onGPU > 0:
+		r.Bounded = true
+		r.Gaps = append(r.Gaps, notTorch+", and count as far as the GPU's counters show it idle for any reason, so the loss is an estimate that leans high.")
+	case counted:
+		r.Gaps = append(r.Gaps, notTorch+", so the loss is an upper bound: queued GPU work may hide part of it.")
+	}
+	if (r.MeasuredOn == "gpu" || r.Bounded) && onGPU < 0.9*waited {
+		r.Gaps = append(r.Gaps, fmt.Sprintf("%s of the waiting was timed on the host alone, which can overstate the loss.", units.Percent(1-onGPU/waited)))
 	}
 }
 
 func answer(r Result) string {
 	subject := "The job waits"
-	if r.MeasuredOn == "gpu" {
+	if r.MeasuredOn == "gpu" || r.Bounded {
 		subject = "GPUs idle"
 	}
 	share := units.Percent(*r.LostRatio)

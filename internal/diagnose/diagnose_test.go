@@ -290,3 +290,29 @@ func TestASharedGPUGivesAnUpperBoundAndNoGain(t *testing.T) {
 		t.Error(r.Answer)
 	}
 }
+
+func TestGPUsAreCountedNotRanks(t *testing.T) {
+	node := func(host string, ranks []int, gpus ...string) recording.Part {
+		part := stalled(recording.StorageRead, "/data")
+		part.Host, part.Facts.GPUs = host, map[int]string{}
+		for _, rank := range ranks {
+			part.Facts.GPUs[rank] = "H100"
+		}
+		for _, index := range gpus {
+			part.Windows[0].Metrics.Add(recording.GPUUtil, index, 0.6, 100)
+		}
+		return part
+	}
+	for name, c := range map[string]struct {
+		parts []recording.Part
+		want  int
+	}{
+		"two ranks share one":     {[]recording.Part{node("a", []int{0, 1}, "0")}, 1},
+		"two nodes, not PyTorch":  {[]recording.Part{node("a", nil, "0", "1"), node("b", nil, "0", "1")}, 4},
+		"a node with no counters": {[]recording.Part{node("a", []int{0}, "0"), node("b", []int{1, 2})}, 3},
+	} {
+		if r := of(c.parts...); r.GPU.Count != c.want || math.Abs(r.IdleGPUHoursPerDay-9.6*float64(c.want)) > 1e-6 {
+			t.Errorf("%s: %d GPUs, %.1f hours", name, r.GPU.Count, r.IdleGPUHoursPerDay)
+		}
+	}
+}

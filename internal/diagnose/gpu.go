@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,6 +9,18 @@ import (
 	"github.com/gpufeed/gpufeed/internal/recording"
 	"github.com/gpufeed/gpufeed/internal/units"
 )
+
+// gpuCount is the most GPUs that one attempt used. Ranks may share one, and a node's indices are its own.
+func (j *job) gpuCount() (most int) {
+	for _, nodes := range j.attempts {
+		count := 0
+		for _, n := range nodes {
+			count += n.gpus
+		}
+		most = max(most, count)
+	}
+	return cmp.Or(most, len(j.total.Metrics.Subjects(recording.GPUUtil)), len(j.facts.GPUs))
+}
 
 // gpu summarises the GPUs' counters. lost is nil if the loss to data is not known.
 func (j *job) gpu(lost *float64) *GPU {
@@ -22,7 +35,7 @@ func (j *job) gpu(lost *float64) *GPU {
 		return nil
 	}
 	g := &GPU{
-		Count:    max(len(j.facts.GPUs), len(metrics.Subjects(recording.GPUUtil))),
+		Count: j.gpuCount(), Model: j.facts.CountedGPU,
 		SMActive: mean(recording.GPUSMActive), TensorActive: mean(recording.GPUTensorActive),
 		PCIeIn: mean(recording.GPUPCIeIn), PCIeOut: mean(recording.GPUPCIeOut),
 		Util: mean(recording.GPUUtil), MemCopyUtil: mean(recording.GPUMemCopyUtil),

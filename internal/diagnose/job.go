@@ -32,6 +32,7 @@ type node struct {
 	recording.Window
 	part  recording.Part
 	steps []recording.Step
+	gpus  int
 }
 
 // newNode sets apart the counters of the windows that the part trained through: not start-up,
@@ -55,6 +56,8 @@ func newNode(part recording.Part) (n node, training recording.Metrics) {
 			n.Metrics.Merge(w.Metrics)
 		}
 	}
+	// The counters are preferred, but a part may have none.
+	n.gpus = cmp.Or(len(training.Subjects(recording.GPUUtil)), len(part.Facts.GPUs))
 	return n, training
 }
 
@@ -125,6 +128,7 @@ func sharingCores(nodes []node) (most int) {
 func (j *job) addFacts(f recording.Facts) {
 	j.facts.ProbeLoaded = j.facts.ProbeLoaded || f.ProbeLoaded
 	j.facts.SharedGPU = j.facts.SharedGPU || f.SharedGPU
+	j.facts.CountedGPU = cmp.Or(j.facts.CountedGPU, f.CountedGPU)
 	j.facts.Cores, j.facts.CPUQuota = cmp.Or(j.facts.Cores, f.Cores), cmp.Or(j.facts.CPUQuota, f.CPUQuota)
 	j.facts.MemoryLimit = cmp.Or(j.facts.MemoryLimit, f.MemoryLimit)
 	maps.Copy(j.facts.GPUs, f.GPUs)

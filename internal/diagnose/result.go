@@ -37,6 +37,8 @@ type Result struct {
 	LostRatio      *float64 `json:"lost_ratio,omitempty"`
 	// MeasuredOn is "gpu" when lost time comes from CUDA events, and "host" when it is host wait.
 	MeasuredOn string `json:"measured_on,omitempty"`
+	// Bounded means that host wait counts only as far as the GPU's counters show it idle.
+	Bounded bool `json:"bounded_by_counters,omitempty"`
 	// Estimated marks a job watched from outside. Its figures come from samples, and Steps is not known.
 	Estimated   bool `json:"estimated,omitempty"`
 	SlowestRank *int `json:"slowest_rank,omitempty"`

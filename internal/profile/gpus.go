@@ -8,13 +8,17 @@ import (
 	"time"
 
 	"github.com/gpufeed/gpufeed/internal/nvidia/nvml"
+	"github.com/gpufeed/gpufeed/internal/profile/probe"
 	"github.com/gpufeed/gpufeed/internal/recording"
 )
 
 // gpu is a device that the job may use.
 type gpu struct {
 	nvml.Device
-	used    bool
+	used bool
+	// pids were on it at the last look, and shared is whether any of them was not the job's.
+	pids    []int
+	shared  bool
 	monitor *nvml.Monitor
 }
 
@@ -98,10 +102,29 @@ func (t *tracker) watchGPUs(job int, stop <-chan struct{}) {
 				}
 			}
 		}
-		t.mu.Lock()
-		t.window.Metrics.Merge(metrics)
-		t.mu.Unlock()
+		t.addReadings(gpus, metrics, probe.Now())
 	}
+}
+
+func (t *tracker) addReadings(gpus []gpu, metrics recording.Metrics, now probe.Nanos) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.window.Metrics.Merge(metrics)
+	var model string
+	idle, shared := 0.0, false
+	for _, g := range gpus {
+		if g.used {
+			model, idle, shared = g.Name, max(idle, idleShare(metrics, g.Index)), shared || g.shared
+		}
+	}
+	if model == "" || len(t.gpus) > 0 { // no GPU, or one that has CUDA events
+		t.idle, t.facts.CountedGPU, t.facts.SharedGPU = nil, "", false
+		return
+	}
+	if t.facts.CountedGPU = model; shared { // then nothing shows that a wait was hidden
+		t.facts.SharedGPU, idle = true, 1
+	}
+	t.idle.add(now, idle)
 }
 
 // uses goes by what the probe said, or else by the GPU's list of processes. In a container
@@ -113,17 +136,16 @@ func (t *tracker) uses(job int, g *gpu) bool {
 	if anyNamed {
 		return named
 	}
-	if g.used {
-		return true
+	pids, _ := g.PIDs()
+	if len(pids) == 0 || g.used && slices.Equal(pids, g.pids) {
+		return g.used
 	}
-	if pids, _ := g.PIDs(); len(pids) > 0 {
-		for pid := range t.root.Threads(job) {
-			if slices.Contains(pids, pid) {
-				return true
-			}
-		}
+	others := slices.Clone(pids)
+	for own := range t.root.Threads(job) {
+		others = slices.DeleteFunc(others, func(pid int) bool { return pid == own })
 	}
-	return false
+	g.pids, g.shared = pids, len(others) > 0
+	return g.used || len(others) < len(pids)
 }
 
 func (g *gpu) read(metrics *recording.Metrics, seconds float64) {
@@ -148,6 +170,18 @@ func (g *gpu) read(metrics *recording.Metrics, seconds float64) {
 		add(recording.GPUPCIeIn, activity.ToGPU)
 		add(recording.GPUPCIeOut, activity.FromGPU)
 	}
+}
+
+// idleShare is the time in which a GPU did no useful work, or 1 if that is not known.
+// GPU_UTIL counts a kernel that only spins, so it is believed only while the SMs agree with it.
+func idleShare(m recording.Metrics, index int) float64 {
+	const believable = 0.6
+	gpu := GPUReading{Index: index, Metrics: m}
+	busy, known := gpu.Get(recording.GPUUtil)
+	if sm, ok := gpu.Get(recording.GPUSMActive); ok && (!known || sm < believable*busy) {
+		busy = sm
+	}
+	return min(max(1-busy, 0), 1)
 }
 
 func (t *tracker) gap(message string) {

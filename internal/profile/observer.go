@@ -235,15 +235,3 @@ func (t *tally) estimate(seconds, idle float64) (waited float64, lost recording.
 	lost.Spread(min(share, idle)*seconds, t.waits)
 	return share * seconds, lost
 }
-
-// idleShare is the time in which a GPU did no useful work, or 1 if that is not known.
-// GPU_UTIL counts a kernel that only spins, so it is believed only while the SMs agree with it.
-func idleShare(m recording.Metrics, index int) float64 {
-	const believable = 0.6
-	gpu := GPUReading{Index: index, Metrics: m}
-	busy, known := gpu.Get(recording.GPUUtil)
-	if sm, ok := gpu.Get(recording.GPUSMActive); ok && (!known || sm < believable*busy) {
-		busy = sm
-	}
-	return min(max(1-busy, 0), 1)
-}

@@ -27,6 +27,7 @@ type tracker struct {
 	ledger    ledger
 	mounts    mountSet
 	gpus      map[string]bool // UUIDs
+	idle      idleLog         // empty for a job that has CUDA events
 	read      ioCounters      // by the job's fetchers, in this window
 	// counted is where the time that windows have covered ends, and latest is where the last wait ended.
 	counted, latest probe.Nanos

@@ -31,6 +31,7 @@ type trainer struct {
 	step, batches       int64
 	lastBatch, lastWait probe.Nanos // their ends
 	warmUp              probe.Nanos
+	claimed             probe.Nanos // how far into the idleLog's idle time its waits have reached
 }
 
 // wait is a span on its way to being counted.
@@ -73,10 +74,15 @@ func (t *tracker) settle(p *process, now probe.Nanos) {
 	}
 	for len(tr.waits) > 0 {
 		w := tr.waits[0]
-		if w.stages == nil || w.OnGPU && !w.measured && p.died == 0 && now-w.read < gapPatience {
+		if w.stages == nil || p.died == 0 && t.awaitsGPU(w, now) {
 			return
 		}
 		tr.waits = tr.waits[1:]
+		if !w.OnGPU {
+			if idle, ok := t.idle.claim(tr, w.Span); ok {
+				w.idle, w.measured = idle, true
+			}
+		}
 		if _, long := tr.advances[w.Start]; tr.stopsWorkers(w) && !long {
 			if tr.stops = append(tr.stops, w); w.Kind == probe.Last && tr.started {
 				t.latest = max(t.latest, w.Start)
@@ -89,6 +95,14 @@ func (t *tracker) settle(p *process, now probe.Nanos) {
 		tr.stops = nil
 		t.count(p, w)
 	}
+}
+
+// awaitsGPU reports whether a wait's idle time is still to come, from CUDA events or else from the counters.
+func (t *tracker) awaitsGPU(w *wait, now probe.Nanos) bool {
+	if w.OnGPU {
+		return !w.measured && now-w.read < gapPatience
+	}
+	return t.idle.awaits(w.Span) && now-w.read < readingPatience
 }
 
 // stopsWorkers reports whether a wait was a shutdown. The fetch that finds an epoch over makes one.

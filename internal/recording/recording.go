@@ -40,6 +40,8 @@ type Facts struct {
 	Estimated bool `json:"estimated,omitempty"`
 	// SharedGPU means that another job's work hid whether this one's GPU was idle.
 	SharedGPU bool `json:"shared_gpu,omitempty"`
+	// CountedGPU is the model of a GPU that the job uses, but not through PyTorch. Its counters stand in for CUDA events.
+	CountedGPU string `json:"counted_gpu,omitempty"`
 	// Cores is how many the job may run on, and CPUQuota its cgroup's limit in cores.
 	Cores    int     `json:"cores,omitempty"`
 	CPUQuota float64 `json:"cpu_quota,omitempty"`

@@ -60,7 +60,7 @@ func (s Step) Priority() uint64 { return uint64(s.Number) * 0x9e3779b97f4a7c15 }
 type Rank struct {
 	Batches  int64   `json:"batches,omitempty"`
 	HostWait float64 `json:"host_wait,omitempty"`
-	// OnGPU is the part of HostWait whose loss was measured with CUDA events.
+	// OnGPU is the part of HostWait whose loss was measured with CUDA events, or bounded by the GPU's counters.
 	OnGPU float64 `json:"on_gpu,omitempty"`
 	Lost  Shares  `json:"lost,omitempty"`
 	// WarmUp is the longest that it worked on one of its first batches, compiling and tuning kernels.

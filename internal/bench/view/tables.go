@@ -81,7 +81,7 @@ func burstTable(r *result.Result) report.Table {
 			}
 		}
 	}
-	return t
+	return t.Filled()
 }
 
 // callTable has the calls that a role's own row does not show.

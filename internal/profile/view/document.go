@@ -108,10 +108,13 @@ func facts(r diagnose.Result) (f report.Facts) {
 	if r.StartupSeconds != nil {
 		f.Add("Start-up", units.Seconds(*r.StartupSeconds)+" to the first batch, not counted")
 	}
-	if r.MeasuredOn == "gpu" {
-		f.Add("Lost", fmt.Sprintf("%s, by CUDA events; the host waited %s", units.Percent(*r.LostRatio), units.Percent(*r.HostWaitRatio)))
-	} else {
-		f.Add("Lost", units.Percent(*r.LostRatio)+", timed on the host")
+	switch lost, waited := units.Percent(*r.LostRatio), units.Percent(*r.HostWaitRatio); {
+	case r.MeasuredOn == "gpu":
+		f.Add("Lost", lost+", by CUDA events; the host waited "+waited)
+	case r.Bounded:
+		f.Add("Lost", lost+", by the GPU's counters; the host waited "+waited)
+	default:
+		f.Add("Lost", lost+", timed on the host")
 	}
 	if s := r.Straggler; s != nil && r.Verdict != diagnose.None {
 		f.Add("Straggler", fmt.Sprintf("%s lost %s, mostly to %s; a typical rank lost %s",
