@@ -27,7 +27,7 @@ func job(script string, args ...string) []string {
 func under(t testing.TB, dir string, command ...string) *exec.Cmd {
 	cmd := testkit.Command(t, testkit.Binary(), append([]string{"run", "-o", dir, "--"}, command...)...)
 	cmd.Dir = t.TempDir()
-	cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=1", "OMP_NUM_THREADS=1", "JAX_PLATFORMS=cpu")
+	cmd.Env = append(cmd.Env, "HF_HUB_OFFLINE=1", "OMP_NUM_THREADS=1")
 	return cmd
 }
 

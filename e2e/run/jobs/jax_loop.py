@@ -7,6 +7,8 @@ import jax
 
 import gpufeed
 
+jax.config.update("jax_platforms", "cpu")
+
 
 def batches():
     for _ in range(10):

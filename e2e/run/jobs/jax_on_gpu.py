@@ -16,6 +16,7 @@ p.add_argument("--steps", type=int, default=200)
 p.add_argument("--sync", action="store_true", help="wait for each step")
 args = p.parse_args()
 
+jax.config.update("jax_platforms", "cuda")  # or fail at once: a CPU would take hours
 BATCH = np.zeros(4, np.float32)
 
 
