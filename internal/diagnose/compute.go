@@ -12,7 +12,7 @@ const lessWork = "decode or resize ahead of time, or move augmentation to the GP
 
 // coresNeeded is what one rank's loader needs to keep up.
 func (q *inquiry) coresNeeded() int {
-	return q.workersNeeded(q.loader, q.loader.Work.Of(recording.Preprocessing))
+	return q.workersNeeded(q.loader.Work.Of(recording.Preprocessing))
 }
 
 func coreCount(n float64) string {

@@ -109,7 +109,7 @@ func (q *inquiry) coresEach() float64 { return q.cores() / float64(max(q.perNode
 
 // moreWorkers advises the concurrency that would hide a wait which needs no CPU.
 func (q *inquiry) moreWorkers() string {
-	needed := max(q.workersNeeded(q.loader, q.loader.Work.Total()), q.settings.Workers+1)
+	needed := max(q.workersNeeded(q.loader.Work.Total()), q.settings.Workers+1)
 	switch {
 	case !q.settings.Torch:
 		return fmt.Sprintf("fetch ahead in the background, %s at a time", units.Plural(needed, "batch"))

@@ -96,9 +96,25 @@ func (j *job) useful(l *recording.Loading) float64 {
 	return step * float64(l.Batches)
 }
 
-// workersNeeded is how many workers a rank needs to keep up, with a quarter to spare, if the given work is all they do.
-func (j *job) workersNeeded(l *recording.Loading, work float64) int {
-	perBatch := work / float64(max(l.Fetches, 1))
-	step := j.useful(l) / float64(max(l.Batches, 1))
+// workersNeeded is how many workers the slowest rank needs to keep up, with a quarter to spare, if the given work is all they do.
+func (q *inquiry) workersNeeded(work float64) int {
+	l := q.loader
+	perBatch := q.perBatch(work) * q.skew(l, q.settings.Workers)
+	step := q.useful(l) / float64(max(l.Batches, 1))
 	return int(min(math.Ceil(1.25*perBatch/max(step, 1e-6)), 1e4))
+}
+
+// skew is how many times the mean the slowest rank's fetches take. Work is recorded only as a
+// sum over ranks, but each second that a rank loses beyond the mean is one more for each of its workers.
+func (j *job) skew(l *recording.Loading, workers int) float64 {
+	var all, worst float64
+	for _, rank := range j.total.Ranks {
+		lost := rank.Lost.Of(fetchCauses()...)
+		all, worst = all+lost, max(worst, lost)
+	}
+	if all <= 0 || l.Work.Total() <= 0 {
+		return 1
+	}
+	beyond := l.Lost.Of(fetchCauses()...) * max(worst*float64(j.loading)/all-1, 0)
+	return 1 + beyond*float64(max(workers, 1))/l.Work.Total()
 }

@@ -28,7 +28,7 @@ def step(weights, batch):
 
 
 def train(batches):
-    """Return the seconds a step. Zeros draw little power, so the clocks hold steady."""
+    """Return the seconds a step."""
     weights, arrivals = jax.numpy.zeros((8192, 8192), "bfloat16"), []
     for batch in batches:
         arrivals.append(time.monotonic())
