@@ -3,7 +3,6 @@ package profile
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"time"
 
@@ -16,8 +15,8 @@ import (
 type gpu struct {
 	nvml.Device
 	used bool
-	// pids were on it at the last look, and shared is whether any of them was not the job's.
-	pids    []int
+	// ours has each process on it, with whether that is the job's, and shared is whether any is not.
+	ours    map[int]bool
 	shared  bool
 	monitor *nvml.Monitor
 }
@@ -137,15 +136,26 @@ func (t *tracker) uses(job int, g *gpu) bool {
 		return named
 	}
 	pids, _ := g.PIDs()
-	if len(pids) == 0 || g.used && slices.Equal(pids, g.pids) {
-		return g.used
+	g.survey(pids, func(pid int) bool {
+		for own := range t.root.Threads(job) {
+			if own == pid {
+				return true
+			}
+		}
+		return false
+	})
+	return g.used
+}
+
+// survey judges each process once: one that is exiting leaves the job before it leaves the GPU.
+func (g *gpu) survey(pids []int, inJob func(pid int) bool) {
+	before := g.ours
+	g.ours, g.shared = map[int]bool{}, false
+	for _, pid := range pids {
+		ours, known := before[pid]
+		g.ours[pid] = ours || !known && inJob(pid)
+		g.used, g.shared = g.used || g.ours[pid], g.shared || !g.ours[pid]
 	}
-	others := slices.Clone(pids)
-	for own := range t.root.Threads(job) {
-		others = slices.DeleteFunc(others, func(pid int) bool { return pid == own })
-	}
-	g.pids, g.shared = pids, len(others) > 0
-	return g.used || len(others) < len(pids)
 }
 
 func (g *gpu) read(metrics *recording.Metrics, seconds float64) {

@@ -58,3 +58,14 @@ func TestWithoutEventsAWaitLosesWhatTheCountersShowIdle(t *testing.T) {
 		})
 	}
 }
+
+func TestAProcessThatIsExitingDoesNotMakeAGPUShared(t *testing.T) {
+	var g gpu
+	g.survey([]int{10, 11}, func(int) bool { return true })
+	if g.survey([]int{11}, func(int) bool { return false }); !g.used || g.shared {
+		t.Errorf("as the job ends: %+v", g)
+	}
+	if g.survey([]int{11, 99}, func(int) bool { return false }); !g.shared {
+		t.Errorf("with a stranger: %+v", g)
+	}
+}
