@@ -234,19 +234,19 @@ func jobTable(j *result.Job) (t report.Table) {
 	if j == nil {
 		return t
 	}
-	t.Header = []string{"Run", "Steps", "Steps/s", "Lost", "Largest cause"}
+	t.Header = []string{"Run", "Steps", "Steps/s", "Lost", "Largest cause", "TFLOP/s", "MFU"}
 	for i, run := range []*result.JobRun{j.Quiet, j.Loaded} {
 		if run == nil {
 			continue
 		}
-		row := []string{[...]string{"quiet", "under load"}[i], units.Count(run.Steps), units.Digits(run.StepsPerSecond), units.Percent(run.LostRatio), run.Verdict}
+		var flops, mfu string
 		if run.FLOPS > 0 {
-			t.Header, row = append(t.Header[:5], "TFLOP/s"), append(row, units.Digits(run.FLOPS/1e12))
+			flops = units.Digits(run.FLOPS / 1e12)
 		}
 		if run.MFU > 0 {
-			t.Header, row = append(t.Header, "MFU"), append(row, units.Percent(run.MFU))
+			mfu = units.Percent(run.MFU)
 		}
-		t.Add(row...)
+		t.Add([...]string{"quiet", "under load"}[i], units.Count(run.Steps), units.Digits(run.StepsPerSecond), units.Percent(run.LostRatio), run.Verdict, flops, mfu)
 	}
-	return t
+	return t.Filled()
 }

@@ -20,24 +20,18 @@ func hostTable(r *result.Result) report.Table {
 		{"benchmark-cpu", "Own CPU"}, {"cpu", "All CPU"}, {"disk-queue", "Disk queue"}, {"write-amplification", "Write amp."},
 		{"network-receive", "Net in"}, {"network-send", "Net out"}, {"client-read-latency", "Client read"}, {"client-write-latency", "Client write"},
 	} {
-		cells := make([]string, len(r.Phases))
+		t.Header = append(t.Header, column[1])
 		for i, p := range r.Phases {
-			highest := -1.0
+			highest, cell := -1.0, ""
 			for _, s := range p.Telemetry {
 				if s.Name == column[0] && s.Limit == 0 && s.Mean > highest {
-					highest, cells[i] = s.Mean, format(s.Unit, s.Mean)
+					highest, cell = s.Mean, format(s.Unit, s.Mean)
 				}
 			}
-		}
-		if strings.Join(cells, "") == "" {
-			continue
-		}
-		t.Header = append(t.Header, column[1])
-		for i, cell := range cells {
 			t.Rows[i] = append(t.Rows[i], cell)
 		}
 	}
-	return t
+	return t.Filled()
 }
 
 func gaugeTable(r *result.Result) report.Table {
