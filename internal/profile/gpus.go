@@ -3,6 +3,8 @@ package profile
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -14,12 +16,12 @@ import (
 // gpu is a device that the job may use.
 type gpu struct {
 	nvml.Device
-	used bool
-	// ours has each process on it, with whether that is the job's, and shared is whether any is not.
-	ours    map[int]bool
-	shared  bool
+	used    bool
+	ours    map[int]bool // each process on it, with whether that is the job's
 	monitor *nvml.Monitor
 }
+
+func (g *gpu) shared() bool { return slices.Contains(slices.Collect(maps.Values(g.ours)), false) }
 
 func openGPUs() ([]gpu, error) {
 	library, err := nvml.Open()
@@ -113,7 +115,7 @@ func (t *tracker) addReadings(gpus []gpu, metrics recording.Metrics, now probe.N
 	idle, shared := 0.0, false
 	for _, g := range gpus {
 		if g.used {
-			model, idle, shared = g.Name, max(idle, idleShare(metrics, g.Index)), shared || g.shared
+			model, idle, shared = g.Name, max(idle, idleShare(metrics, g.Index)), shared || g.shared()
 		}
 	}
 	if model == "" || len(t.gpus) > 0 { // no GPU, or one that has CUDA events
@@ -150,11 +152,11 @@ func (t *tracker) uses(job int, g *gpu) bool {
 // survey judges each process once: one that is exiting leaves the job before it leaves the GPU.
 func (g *gpu) survey(pids []int, inJob func(pid int) bool) {
 	before := g.ours
-	g.ours, g.shared = map[int]bool{}, false
+	g.ours = map[int]bool{}
 	for _, pid := range pids {
 		ours, known := before[pid]
 		g.ours[pid] = ours || !known && inJob(pid)
-		g.used, g.shared = g.used || g.ours[pid], g.shared || !g.ours[pid]
+		g.used = g.used || g.ours[pid]
 	}
 }
 

@@ -33,7 +33,7 @@ func TestWithoutEventsAWaitLosesWhatTheCountersShowIdle(t *testing.T) {
 			if c.byTorch {
 				p.gpus["GPU-1"] = true
 			}
-			gpus := []gpu{{Device: nvml.Device{Name: "H100"}, used: true, shared: c.shared}}
+			gpus := []gpu{{Device: nvml.Device{Name: "H100"}, used: true, ours: map[int]bool{10: true, 11: !c.shared}}}
 			for at := 500; at <= 16000; at += 500 {
 				var metrics recording.Metrics
 				util, sm := 0.0, 0.0
@@ -62,10 +62,10 @@ func TestWithoutEventsAWaitLosesWhatTheCountersShowIdle(t *testing.T) {
 func TestAProcessThatIsExitingDoesNotMakeAGPUShared(t *testing.T) {
 	var g gpu
 	g.survey([]int{10, 11}, func(int) bool { return true })
-	if g.survey([]int{11}, func(int) bool { return false }); !g.used || g.shared {
+	if g.survey([]int{11}, func(int) bool { return false }); !g.used || g.shared() {
 		t.Errorf("as the job ends: %+v", g)
 	}
-	if g.survey([]int{11, 99}, func(int) bool { return false }); !g.shared {
+	if g.survey([]int{11, 99}, func(int) bool { return false }); !g.shared() {
 		t.Errorf("with a stranger: %+v", g)
 	}
 }
