@@ -44,13 +44,13 @@ func TestDoctorShowsWhereNodesDiffer(t *testing.T) {
 		// Anything that another rank printed would spoil the JSON.
 		s.run(launch("sh", "-c", `exec gpufeed doctor . --meet meet --config "$(hostname).json" --capture all.json --format json`)...).Want(t, 0).JSON(t, &live)
 		s.run("gpufeed", "doctor", "--from", "all.json", "--format", "json").Want(t, 0).JSON(t, &saved)
-		says(t, live.Answer, "Unlike node0: node1 (cufile.json properties.max_direct_io_size_kb)")
-		says(t, saved.Answer, live.Answer)
+		testkit.WantText(t, live.Answer, "Unlike node0: node1 (cufile.json properties.max_direct_io_size_kb)")
+		testkit.WantText(t, saved.Answer, live.Answer)
 		checkEmpty(t, meet)
 
 		s.mkdir("only/node0")
 		lacking := s.run(launch("sh", "-c", `exec gpufeed doctor "only/$(hostname)"`)...).Want(t, 1)
-		says(t, lacking.Stdout, "1 node of 2 could not be audited: node1", "cannot look at only/node1")
+		testkit.WantText(t, lacking.Stdout, "1 node of 2 could not be audited: node1", "cannot look at only/node1")
 	})
 }
 

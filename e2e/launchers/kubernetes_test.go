@@ -104,10 +104,10 @@ func TestKubernetes(t *testing.T) {
 	s.until("PodMonitors", "kubectl", "get", "podmonitors")
 	s.must("kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted", "pod-security.kubernetes.io/warn=restricted")
 	apply := []string{"kubectl", "apply", "--validate=strict", "--warnings-as-errors", "--filename"}
-	says(t, s.must(append(apply, testkit.Repo("deploy", "kubernetes"))...), "daemonset.apps/", "job.batch/", "podmonitor.", "networkpolicy.")
+	testkit.WantText(t, s.must(append(apply, testkit.Repo("deploy", "kubernetes"))...), "daemonset.apps/", "job.batch/", "podmonitor.", "networkpolicy.")
 
 	misspelt := `{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a", "lables": {}}}`
-	says(t, s.run(append(apply, s.write("misspelt.json", misspelt))...).Want(t, 1).Stderr, "unknown field")
+	testkit.WantText(t, s.run(append(apply, s.write("misspelt.json", misspelt))...).Want(t, 1).Stderr, "unknown field")
 
 	var pods struct{ Items []pod }
 	testkit.Eventually(t, "the Job's pods", func() bool {

@@ -112,13 +112,3 @@ func (s *site) serve(args ...string) {
 func onHost(name string, args ...string) []string {
 	return append([]string{"unshare", "--uts", "sh", "-c", `hostname "$0" && exec "$@"`, name}, args...)
 }
-
-func says(t *testing.T, text string, phrases ...string) {
-	t.Helper()
-	flat := strings.Join(strings.Fields(text), " ")
-	for _, phrase := range phrases {
-		if !strings.Contains(flat, phrase) {
-			t.Errorf("no %q in:\n%s", phrase, text)
-		}
-	}
-}

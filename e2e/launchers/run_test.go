@@ -49,7 +49,7 @@ func TestRunGivesEachLaunchOneRecordingAndOneReport(t *testing.T) {
 			s := newSite(t, "mpirun")
 			for launches := 1; launches <= 2; launches++ {
 				stderr := s.run(launch("gpufeed", "run", "--", testkit.Python(), trainer, data, "60")...).Want(t, 0).Stderr
-				says(t, stderr, "opening small files", "mostly on node1 (ranks 2-3)", "60 batches", "on 4 ranks and 2 hosts")
+				testkit.WantText(t, stderr, "opening small files", "mostly on node1 (ranks 2-3)", "60 batches", "on 4 ranks and 2 hosts")
 				if runs, _ := os.ReadDir(s.path("gpufeed-runs")); len(runs) != launches || strings.Count(stderr, "For the timeline") != 1 {
 					t.Errorf("recordings %v after %d launches:\n%s", runs, launches, stderr)
 				}

@@ -104,7 +104,7 @@ srun --distribution=$layout gpufeed run -- "$PYTHON" `+trainer+` `+data+` $steps
 			if n := strings.Count(log, "For the timeline"); n != 2 {
 				t.Errorf("%d reports of two attempts:\n%s", n, log)
 			}
-			says(t, log, r.Answer, "3 hosts, in 2 attempts")
+			testkit.WantText(t, log, r.Answer, "3 hosts, in 2 attempts")
 		})
 	}
 }
@@ -134,7 +134,7 @@ func TestTheBatchScriptReportsAndCleansUpWhenCutShort(t *testing.T) {
 			time.Sleep(3 * time.Second)
 			cut(s, job)
 			code, log := s.finish(job)
-			if says(t, strings.ToLower(log), "partial", want, "3 under srun"); code == "0:0" {
+			if testkit.WantText(t, strings.ToLower(log), "partial", want, "3 under srun"); code == "0:0" {
 				t.Errorf("exit %s", code)
 			}
 			checkEmpty(t, dir)
@@ -163,11 +163,11 @@ func TestTheBatchScriptsRunBench(t *testing.T) {
 				s.write("bin/srun", fmt.Sprintf(withoutPyxis, s.must("sh", "-c", "command -v srun")))
 				s.env = append(s.env, "IMAGE=train.sqsh")
 				defer func() {
-					says(t, s.read("pyxis-options"), "--container-image=train.sqsh", dir+":"+dir+","+testkit.Binary()+":/usr/local/bin/gpufeed:ro")
+					testkit.WantText(t, s.read("pyxis-options"), "--container-image=train.sqsh", dir+":"+dir+","+testkit.Binary()+":/usr/local/bin/gpufeed:ro")
 				}()
 			}
 			code, log := s.finish(s.submit(script, append([]string{"data", "bench"}, briefBench...)...))
-			if says(t, log, "While checkpoints are written", "3 under srun, on 3 nodes"); code != "0:0" {
+			if testkit.WantText(t, log, "While checkpoints are written", "3 under srun, on 3 nodes"); code != "0:0" {
 				t.Errorf("exit %s", code)
 			}
 			checkEmpty(t, dir)

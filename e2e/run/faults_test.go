@@ -189,9 +189,11 @@ func TestGPUCountersAreReadAndAHungDriverHangsNothing(t *testing.T) {
 	fakegpu.Set(t, nvml, "hang", "1")
 	l.do("5")
 	l.until("later batches", func(r diagnose.Result) bool { return r.Steps == 8 })
-	if stderr := l.finish(); !strings.Contains(stderr, "not through PyTorch") {
-		t.Error(stderr)
+	stderr, caveat := l.finish(), "upper bound"
+	if reportOf(t, l.dir).Bounded { // a last reading came in before the hang
+		caveat = "leans high"
 	}
+	testkit.WantText(t, stderr, "not through PyTorch", caveat)
 }
 
 func TestAnUnknownTorchIsNamedAndLeftAlone(t *testing.T) {

@@ -26,9 +26,7 @@ func profileGPU(t *testing.T, verdict string, args ...string) profiled {
 	if p.Verdict != verdict || p.MeasuredOn != "gpu" || p.GPU.Util == nil {
 		t.Fatalf("want %s, measured on the GPU, with its counters", verdict)
 	}
-	if !strings.Contains(strings.Join(strings.Fields(p.output.Stderr), " "), p.Answer) {
-		t.Errorf("run closed with another answer than report's: %s", p.Answer)
-	}
+	testkit.WantText(t, p.output.Stderr, p.Answer) // run closes with report's answer
 	return p
 }
 

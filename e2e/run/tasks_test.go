@@ -40,8 +40,5 @@ func TestTaskZeroNamesTheTasksThatItCannotSee(t *testing.T) {
 	dir := t.TempDir()
 	header := `{"format":"gpufeed-recording","version":1,"host":"node1","started":1,"task":1,"tasks":3}` + "\n"
 	testkit.Must(t, os.WriteFile(filepath.Join(dir, "task1-19700101T000001.000-node1-1.gpufeed.jsonl"), []byte(header), 0o644))
-	said := strings.Join(strings.Fields(asTask(t, dir, 0, 7).Want(t, 7).Stderr), " ")
-	if !strings.Contains(said, "The end of task 1,") || !strings.Contains(said, "Nothing of task 2 is in") {
-		t.Error(said)
-	}
+	testkit.WantText(t, asTask(t, dir, 0, 7).Want(t, 7).Stderr, "The end of task 1,", "Nothing of task 2 is in")
 }

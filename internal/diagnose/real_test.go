@@ -16,6 +16,13 @@ func recorded(t *testing.T, name string) Result {
 	return Diagnose(rec)
 }
 
+func gainsAsPredicted(t *testing.T, before, after Result) {
+	t.Helper()
+	if gain := after.BatchRate() / before.BatchRate(); math.Abs(before.Speedup/gain-1) > 0.05 {
+		t.Errorf("predicted %.2fx, measured %.2fx", before.Speedup, gain)
+	}
+}
+
 // Another job kept the tensor cores busy while this one started.
 func TestARealPrefetcherThatKeepsUp(t *testing.T) {
 	r := recorded(t, "h200/prefetcher")
@@ -35,17 +42,13 @@ func TestRealPageableCopies(t *testing.T) {
 func TestARealGainIsPredicted(t *testing.T) {
 	before, after := recorded(t, "h200/four-workers"), recorded(t, "h200/nine-workers")
 	says(t, before.Answer, "raise num_workers from 4 to 9")
-	if gain := after.BatchRate() / before.BatchRate(); math.Abs(before.Speedup/gain-1) > 0.05 {
-		t.Errorf("predicted %.2fx, measured %.2fx", before.Speedup, gain)
-	}
+	gainsAsPredicted(t, before, after)
 }
 
 func TestPackingRealImagesGainsWhatWasPredicted(t *testing.T) {
 	before, after := recorded(t, "h100/fashion-loose"), recorded(t, "h100/fashion-packed")
 	says(t, before.Answer, "GPUs idle 61% of the time: opening small files on /slow")
-	if gain := after.BatchRate() / before.BatchRate(); math.Abs(before.Speedup/gain-1) > 0.05 {
-		t.Errorf("predicted %.2fx, measured %.2fx", before.Speedup, gain)
-	}
+	gainsAsPredicted(t, before, after)
 }
 
 func TestARealJAXLoaderThatIsHidden(t *testing.T) {
